@@ -1,0 +1,112 @@
+"""All that an attack is handed: the images, the threat, and a way to ask."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+import xxhash
+
+from feint.answers import Answers
+from feint.store import Store
+from feint.threat import Bools, Floats, Ints, Pixels, Threat
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+class Desk(Protocol):
+    """The audit's side of the arena, behind which the model, the meter and the judge stay."""
+
+    def ask(self, pixels: Pixels, owners: Ints | None, stage: str) -> Answers: ...
+    def spent(self) -> int: ...
+    def remaining(self) -> int: ...
+    def charges(self) -> Ints: ...
+    def levels(self) -> Floats: ...
+    def example(self, image: int) -> Pixels: ...
+    def note(self, section: str, values: dict[str, Any]) -> None: ...
+    def tick(self, activity: str | None) -> None: ...
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Arrays are indexed by audited image. Only the images in `unsolved()` are worth a query."""
+
+    threat: Threat
+    images: Pixels
+    labels: Ints
+    goals: Ints
+    """The class to reach in a targeted run, and otherwise the class to leave."""
+    attacked: Bools
+    clean: Answers
+    classes: int
+    pool: Pixels
+    """Empty when the user gave none."""
+    pool_labels: Ints | None
+    surrogates: Sequence["nn.Module"]
+    """The user's own models, from float NCHW in [0, 1] to logits."""
+    seed: int
+    device: str
+    """As the user gave it; `feint.surrogates.pick_device` resolves `auto`."""
+    offline: bool
+    store: Store
+    """Checkpoints, and what `feint craft` will need."""
+    _desk: Desk
+
+    def ask(self, pixels: Pixels, owners: Ints | None = None, stage: str = "search") -> Answers:
+        """Ask the model about uint8 NCHW images. One with an owner is charged to that image and judged for it.
+
+        When the budget or the time runs out, this ends the attack by raising.
+        """
+        return self._desk.ask(pixels, owners, stage)
+
+    @property
+    def spent(self) -> int:
+        return self._desk.spent()
+
+    @property
+    def remaining(self) -> int:
+        return self._desk.remaining()
+
+    def charges(self) -> Ints:
+        """The queries charged to each image so far."""
+        return self._desk.charges()
+
+    def best_levels(self) -> Floats:
+        """The distance of each image's best example in grey levels, or inf."""
+        return self._desk.levels()
+
+    def best_example(self, image: int) -> Pixels:
+        return self._desk.example(image)
+
+    def unsolved(self) -> Ints:
+        """The attacked images without an example or, under `--eps min`, whose example could be closer."""
+        levels = self.best_levels()
+        return np.flatnonzero(self.attacked & (levels > 1 if self.threat.minimise else np.isinf(levels)))
+
+    def rng(self, *purpose: str | int) -> np.random.Generator:
+        """A random stream that depends only on the run's seed and on what it is for."""
+        return np.random.default_rng([self.seed, *(xxhash.xxh32_intdigest(str(part).encode()) for part in purpose)])
+
+    def tick(self, activity: str | None = None) -> None:
+        """Call often during work that sends no query: it shows `activity` and honours `--max-time`."""
+        self._desk.tick(activity)
+
+    def ticker(self, activity: str) -> Callable[[], None]:
+        return lambda: self.tick(activity)
+
+    def disclose(self, **resources: Any) -> None:
+        """Name something that the attacker had, such as `pretrained=[...]`, for the result."""
+        self._desk.note("attacker", resources)
+
+    def record_curve(self, name: str, step: int, **values: float) -> None:
+        """Add a point to a training curve. The queries spent so far are added to it."""
+        self._desk.note(f"curve:{name}", {str(step): {"step": step, "queries": self.spent, **values}})
+
+    def record_surrogate(self, name: str, *, accuracy: float, agreement: float) -> None:
+        """Say how often a surrogate gives the audited images' labels, and the model's answers to them."""
+        self._desk.note("surrogates", {name: {"name": name, "accuracy": accuracy, "agreement": agreement}})
+
+    def record_field(self, name: str, images: Ints, values: Sequence[Any]) -> None:
+        """Add a field, such as `fooled_surrogates`, to these images' rows in the result."""
+        self._desk.note(f"field:{name}", dict(zip(map(str, images.tolist()), values, strict=True)))

@@ -1,0 +1,6 @@
+"""One audit from end to end, and what can be done with a finished one."""
+
+from feint.auditing.api import audit
+from feint.auditing.craft import craft
+
+__all__ = ["audit", "craft"]

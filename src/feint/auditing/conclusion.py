@@ -1,0 +1,138 @@
+"""Writes `result.json` and the pictures from what the journal and the judge hold."""
+
+import json
+import platform
+import time
+from importlib.metadata import version
+from typing import Any
+
+from feint.answers import INVALID
+from feint.auditing.plan import Plan
+from feint.auditing.preflight import Baseline
+from feint.judge import Judge
+from feint.oracle import Journal
+from feint.runs import FORMAT, Result, RunFolder, picture_name, write_png
+from feint.runs.summary import summarise
+from feint.store import write_atomically
+from feint.threat import WHITE
+
+
+def write_result(
+    plan: Plan, baseline: Baseline, folder: RunFolder, journal: Journal, judge: Judge, stopped: str
+) -> Result:
+    rows = _rows(plan, baseline, journal, judge, model_failed=stopped == "model")
+    for index, row in enumerate(rows):
+        write_png(folder.path / row["original"], plan.images.pixels[index])
+        if row["file"]:
+            write_png(folder.path / row["file"], judge.example(index))
+    summary = summarise(rows)
+    seconds = journal.notes("progress").get("seconds", 0) + time.monotonic() - plan.started
+    journal.note("progress", {"seconds": seconds})
+    data = {
+        "format": FORMAT,
+        "complete": stopped not in ("model", "interrupt") and not summary["untried"] and not summary["error"],
+        "stopped": stopped,
+        "summary": summary,
+        "queries": _queries(plan, journal),
+        **_setting(plan, baseline, journal),
+        "run": {"command": plan.command, "seed": int(plan.seed), "seconds": round(seconds, 2), "versions": _versions()},
+        "surrogates": list(journal.notes("surrogates").values()),
+        "curves": {name: list(points.values()) for name, points in journal.sections("curve:").items()},
+        "images": rows,
+    }
+    write_atomically(folder.result, json.dumps(data, indent=1).encode())
+    return Result.load(folder.path)
+
+
+def _rows(plan: Plan, baseline: Baseline, journal: Journal, judge: Judge, model_failed: bool) -> list[dict[str, Any]]:
+    charges, extra_fields = journal.charges(), journal.sections("field:")
+    skipped, attacked = baseline.skipped, baseline.attacked
+
+    def status(index: int) -> str:
+        if skipped[index]:
+            return "skipped"
+        if not attacked[index]:
+            return "error" if baseline.clean.labels[index] == INVALID else "misclassified"
+        if index in judge.successes:
+            return "broken"
+        if judge.errors[index] or model_failed:
+            return "error"
+        return "held" if judge.tried[index] else "untried"
+
+    rows = []
+    for index, image_id in enumerate(plan.images.ids):
+        success, clean_answer = judge.successes.get(index), int(baseline.clean.labels[index])
+        row = {
+            "id": image_id,
+            "label": int(baseline.labels[index]) if baseline.labels[index] >= 0 else None,
+            "target": int(baseline.goals[index]) if baseline.threat.targeted else None,
+            "status": status(index),
+            "queries": charges.get(index, 0),
+            "clean_answer": clean_answer if clean_answer >= 0 else None,
+            "answer": success and success.answer,
+            "confidence": success and success.confidence,
+            "distance": success and success.levels / WHITE,
+            "stage": success and success.stage,
+            "queries_to_break": success and success.own_queries,
+            "total_at_break": success and success.total_queries,
+            "original": f"original/{picture_name(image_id)}",
+            "file": success and f"adversarial/{picture_name(image_id)}",
+        }
+        # An attack's own fields never replace the judge's.
+        rows.append(row | {name: values.get(str(index)) for name, values in extra_fields.items() if name not in row})
+    return rows
+
+
+def _queries(plan: Plan, journal: Journal) -> dict[str, Any]:
+    stages = journal.stages()
+    return {
+        "budget": int(plan.budget),
+        "total": sum(count.reserved for count in stages.values()),
+        "uncertain": sum(count.reserved - count.answered for count in stages.values()),
+        "retried": sum(count.retried for count in stages.values()),
+        "by_stage": {stage: count.reserved for stage, count in stages.items()},
+    }
+
+
+def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]:
+    """Who attacked what, with which means."""
+    threat = baseline.threat
+    return {
+        "threat": {
+            "norm": threat.norm,
+            "eps": threat.eps,
+            "bound": plan.bound,
+            "target": None if plan.goal is None else str(plan.goal),
+            "access": threat.access,
+            "mask_share": None if threat.mask is None else float(threat.mask.mean()),
+        },
+        "attack": {"name": plan.attack.name, "settings": plan.attack_settings()},
+        "attacker": {
+            "pool": len(plan.pool) if plan.pool else 0,
+            "pool_labels": bool(plan.pool and plan.pool.labels is not None),
+            "surrogates": [name for name, _ in plan.surrogates],
+            "pretrained": [],
+            **journal.notes("attacker"),
+        },
+        "model": {
+            "name": plan.target.name,
+            "digest": plan.target.digest,
+            "output": journal.notes("output")["kind"],
+            "classes": baseline.classes,
+            "class_names": plan.class_names,
+            "random": False,
+            "confirm": None,
+        },
+        "data": {
+            "name": plan.images_name,
+            "digest": plan.images.digest(),
+            "shape": plan.images.shape,
+            "fit": {key: getattr(plan.target.fit, key) for key in ("resize", "crop_share", "interpolation")},
+            "labelled": plan.images.labels is not None,
+        },
+    }
+
+
+def _versions() -> dict[str, str]:
+    libraries = ("feint", "numpy", "onnxruntime", "torch")
+    return {"python": platform.python_version(), **{library: version(library) for library in libraries}}

@@ -1,0 +1,56 @@
+"""`feint.craft`: examples for new images from what a run learnt, with no queries."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feint.attacks import Batch, build_attack
+from feint.auditing.goals import resolve_goals
+from feint.errors import InputError
+from feint.images import Fit, read_images
+from feint.runs import Result, RunFolder, picture_name, write_png
+from feint.threat import Pixels, Threat
+
+
+def craft(
+    run: str | Path | Result,
+    images: Any,
+    labels: Any = None,
+    *,
+    out: str | Path | None = None,
+    target: str | int | None = None,
+    device: str = "auto",
+) -> Pixels:
+    """Return unconfirmed examples as uint8 NHWC, and save them as `out/ID.png`.
+
+    They keep to the run's bound. `target` replaces the target of a targeted run.
+    """
+    result = run if isinstance(run, Result) else Result.load(run)
+    store, saved, model = RunFolder(result.path).store, result.data["threat"], result.data["model"]
+    if target is not None and saved["target"] is None:
+        raise InputError(f"{result.path} is untargeted, so it cannot craft towards a --target")
+    goal = saved["target"] if target is None else target
+    threat = replace(Threat.parse(saved["norm"], saved["bound"], targeted=goal is not None), access=saved["access"])
+    if mask := store.load("mask"):
+        threat = replace(threat, mask=mask[0]["mask"])
+    channels, height, width = result.data["data"]["shape"]
+    fit = Fit(channels, (height, width), **result.data["data"]["fit"])
+    cases = read_images(images, labels, fit=fit, class_names=model["class_names"])
+    files = [] if out is None else [Path(out) / picture_name(image_id) for image_id in cases.ids]
+    if taken := next((file for file in files if file.exists()), None):
+        raise InputError(f"{taken} exists already; choose another --out")
+
+    if cases.labels is None and goal == "next":
+        raise InputError("the run's target is the class after each label, so these images need labels or a --target")
+    if cases.labels is not None and cases.labels.max() >= model["classes"]:
+        raise InputError(f"the images have class {cases.labels.max()}, but the model has {model['classes']} classes")
+    known = np.zeros(len(cases), np.int64) if cases.labels is None else cases.labels
+    goals = resolve_goals(goal, known, cases.targets, model["classes"], model["class_names"])
+    batch = Batch(cases.pixels, None if cases.labels is None and goal is None else goals)
+    attack = build_attack(result.data["attack"]["name"], result.data["attack"]["settings"])
+    examples = attack.craft(store, threat, batch, device)
+    for file, example in zip(files, examples, strict=False):
+        write_png(file, example)
+    return examples.transpose(0, 2, 3, 1)

@@ -1,0 +1,107 @@
+"""Options as users write them, turned into values."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, cast
+
+import numpy as np
+
+from feint.errors import InputError
+from feint.images import Shape
+from feint.threat import Access, Bools
+
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def default_bound(norm: str) -> str:
+    if norm == "l2":
+        raise InputError("--norm l2 needs --eps: a usual bound depends on the image size, so there is no default")
+    return "8/255"
+
+
+def check_counts(*, budget: int | None, limit: int | None, seed: int) -> None:
+    for option, value, least in (("--budget", budget, 1), ("--limit", limit, 1), ("--seed", seed, 0)):
+        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+            raise InputError(f"{option} is a whole number from {least}, not {value!r}")
+
+
+def parse_duration(duration: float | str | None) -> float:
+    if duration is None:
+        return math.inf
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([smh]?)", str(duration))
+    if not match:
+        raise InputError(f"--max-time is a duration such as 90s, 10m or 2h, not {duration!r}")
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def parse_access(access: str | None) -> Access | None:
+    if access not in (None, "label", "scores"):
+        raise InputError(f"--access is label or scores, not {access!r}")
+    return cast(Access | None, access)
+
+
+def parse_layout(layout: str | None) -> Literal["nchw", "nhwc", "flat"] | None:
+    if layout not in (None, "nchw", "nhwc", "flat"):
+        raise InputError(f"--layout is nchw, nhwc or flat, not {layout!r}")
+    return cast(Literal["nchw", "nhwc", "flat"] | None, layout)
+
+
+def parse_channels(option: str, values: str | Sequence[float] | None) -> tuple[float, ...] | None:
+    if values is None:
+        return None
+    try:
+        numbers = np.asarray(values.split(",") if isinstance(values, str) else values, float).ravel()
+    except ValueError:
+        numbers = np.empty(0)
+    if len(numbers) not in (1, 3) or not np.isfinite(numbers).all() or (option == "--std" and not numbers.all()):
+        raise InputError(f"{option} is one number, or three as R,G,B, and a deviation is not 0; got {values!r}")
+    return tuple(numbers.tolist())
+
+
+def parse_classes(classes: int | str | Path | Sequence[str] | None) -> tuple[int | None, tuple[str, ...] | None]:
+    """The number of classes, and their names if given."""
+    if classes is None:
+        return None, None
+    names = None
+    if isinstance(classes, int | np.integer) or (isinstance(classes, str) and classes.isdecimal()):
+        count = int(classes)
+    else:
+        names = _read_class_names(Path(classes)) if isinstance(classes, str | Path) else tuple(map(str, classes))
+        count = len(names)
+    if count < 2:
+        raise InputError(f"--classes must give at least 2 classes, not {count}")
+    return count, names
+
+
+def _read_class_names(path: Path) -> tuple[str, ...]:
+    try:
+        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"--classes is a number or a UTF-8 file of names: {error}") from error
+    if "" in lines:
+        raise InputError(f"line {lines.index('') + 1} of {path} is empty, so the class numbers after it are unclear")
+    return tuple(lines)
+
+
+def read_mask(mask: Any, shape: Shape) -> Bools | None:
+    """From a picture or an array: light or non-zero pixels may change."""
+    if mask is None:
+        return None
+    if isinstance(mask, str | Path):
+        from feint.images import read_picture
+
+        region = read_picture(Path(mask), channels=1)[0]
+        region = region > region.max() / 2
+    else:
+        region = np.asarray(mask).astype(bool)
+    if region.shape != shape[1:]:
+        raise InputError(f"the mask has shape {region.shape}, but the images are {shape[1]}×{shape[2]}")
+    if not region.any():
+        raise InputError("the mask is all black, so no pixel could change")
+    return cast(Bools, region)
+
+
+def name_of(source: Any) -> str:
+    return str(source) if isinstance(source, str | Path) else type(source).__name__

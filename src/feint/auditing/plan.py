@@ -1,0 +1,72 @@
+"""An audit with its inputs read and checked, before any query."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import xxhash
+
+from feint.attacks import Attack
+from feint.auditing.goals import check_goal
+from feint.errors import InputError
+from feint.images import ImageSet
+from feint.targets import ModelOptions, Target
+from feint.threat import Access, Threat
+
+if TYPE_CHECKING:
+    from torch import nn
+
+QUERIES_PER_IMAGE = 200
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`bound` and `goal` are `--eps` and `--target` as written. `access` and `classes` may wait for an answer."""
+
+    target: Target
+    model_options: ModelOptions
+    images: ImageSet
+    images_name: str
+    pool: ImageSet | None
+    surrogates: list[tuple[str, "nn.Module"]]
+    threat: Threat
+    bound: str
+    goal: str | int | None
+    access: Access | None
+    attack: Attack
+    classes: int | None
+    class_names: list[str] | None
+    budget: int
+    deadline: float
+    seed: int
+    command: str | None
+    started: float
+
+    def check(self) -> None:
+        if self.budget < len(self.images):
+            raise InputError(
+                f"--budget {self.budget} is the total, and the clean check alone needs {len(self.images)} queries;"
+                " raise it, or audit fewer images with --limit"
+            )
+        check_goal(self.goal, self.images.targets, self.class_names)
+
+    def identity(self) -> dict[str, Any]:
+        """All that must stay the same when a run is resumed."""
+        threat, fed = self.threat, self.model_options
+        mask = None if threat.mask is None else xxhash.xxh3_128_hexdigest(threat.mask.tobytes())
+        return {
+            "model": self.target.digest or self.target.name,
+            "preprocessing": [fed.layout, fed.scale, fed.mean, fed.std],
+            "image set": self.images.digest(),
+            "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, mask],
+            "attack": [self.attack.name, self.attack_settings()],
+            "pool": self.pool.digest() if self.pool else None,
+            "list of surrogates": [name for name, _ in self.surrogates],
+            "seed": int(self.seed),
+        }
+
+    def attack_settings(self) -> dict[str, Any]:
+        """As JSON, whatever a user's own attack holds."""
+        return {
+            key: value if isinstance(value, str | int | float | None) else type(value).__name__
+            for key, value in self.attack.settings().items()
+        }

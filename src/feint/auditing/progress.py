@@ -1,0 +1,37 @@
+"""The progress bars, on standard error when that is a terminal or a notebook."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+
+class ProgressBar:
+    def __init__(self, progress: Progress, budget: int, attacked: int) -> None:
+        self._progress = progress
+        self._queries = progress.add_task("queries", total=budget, activity="")
+        self._broken = progress.add_task("broken", total=attacked, activity="")
+
+    def show(self, activity: str | None, spent: int, broken: int) -> None:
+        if activity:
+            self._progress.update(self._queries, activity=activity)
+        self._progress.update(self._queries, completed=spent)
+        self._progress.update(self._broken, completed=broken)
+
+
+@contextmanager
+def progress_bar(budget: int, attacked: int, *, enabled: bool) -> Iterator[ProgressBar]:
+    console = Console(stderr=True)
+    with Progress(
+        TextColumn("{task.description}"),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[activity]}", markup=False),
+        console=console,
+        transient=True,
+        refresh_per_second=4,
+        disable=not (enabled and (console.is_terminal or console.is_jupyter)),
+    ) as progress:
+        yield ProgressBar(progress, budget, attacked)

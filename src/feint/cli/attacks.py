@@ -1,0 +1,23 @@
+"""`feint attacks`."""
+
+import inspect
+import textwrap
+from typing import Annotated
+
+from typer import Argument, echo
+
+
+def attacks(name: Annotated[str | None, Argument(help="Show only this attack.")] = None) -> None:
+    """List the attacks, what each needs, and its settings."""
+    from feint.attacks import ATTACKS, attack_class
+
+    for shown in [name] if name else ATTACKS:
+        attack = attack_class(shown)()
+        needs = attack.needs
+        wanted = {"--pool": needs.pool, "--surrogate": needs.surrogates, "a bound": needs.bound}
+        means = ["scores" if needs.scores else "labels", " or ".join(needs.norms), *filter(wanted.get, wanted)]
+        settings = " ".join(f"{key}={str(value).lower()}" for key, value in attack.settings().items())
+        echo(shown)
+        for line in (str(inspect.getdoc(attack)).splitlines()[0], f"needs: {', '.join(means)}", f"--set {settings}"):
+            if line != "--set ":
+                echo(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent="    "))

@@ -1,0 +1,7 @@
+"""The meter, the cache and the journal: the only caller of a target."""
+
+from feint.oracle.journal import Journal
+from feint.oracle.meter import NOBODY, Oracle
+from feint.oracle.outputs import OutputReader
+
+__all__ = ["NOBODY", "Journal", "Oracle", "OutputReader"]
