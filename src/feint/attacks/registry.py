@@ -12,6 +12,20 @@ from feint.errors import InputError
 # Imported on demand: a plain search should not wait for torch.
 ATTACKS = {
     "auto": "auto:Auto",
+    "guided": "guided:Guided",
+    "linear-ensemble": "linear_ensemble:LinearEnsemble",
+    "jacobian": "jacobian:Jacobian",
+    "transfer": "transfer:Transfer",
+    "ddsg": "ddsg:Ddsg",
+    "advgan": "advgan:AdvGan",
+    "dast": "dast:Dast",
+    "rays": "searches:Rays",
+    "hopskipjump": "searches:HopSkipJump",
+    "cgba": "searches:Cgba",
+    "boundary": "searches:Boundary",
+    "opt": "searches:Opt",
+    "square": "searches:Square",
+    "bandits": "searches:Bandits",
 }
 
 

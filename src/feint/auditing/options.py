@@ -48,6 +48,15 @@ def parse_layout(layout: str | None) -> Literal["nchw", "nhwc", "flat"] | None:
     return cast(Literal["nchw", "nhwc", "flat"] | None, layout)
 
 
+def parse_size(size: int | str | None) -> tuple[int, int] | None:
+    if size is None:
+        return None
+    match = re.fullmatch(r"([1-9]\d{0,3})(?:[x×]([1-9]\d{0,3}))?", str(size))
+    if not match:
+        raise InputError(f"--size is a side such as 224, or height by width such as 128x188, not {size!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
 def parse_channels(option: str, values: str | Sequence[float] | None) -> tuple[float, ...] | None:
     if values is None:
         return None

@@ -15,6 +15,7 @@ def audit(
     model: Annotated[str, Argument(help="x.onnx, x.pt2, timm:NAME, hf:OWNER/NAME, a URL, or file.py:NAME.")],
     images: Annotated[Path, Argument(help="A folder, a Parquet file, an MNIST idx file, or an .npz.")],
     out: Annotated[Path, Option(help="The run folder. The same command again resumes it.")],
+    labels: Annotated[Path | None, Option(help="A label table for a flat folder.")] = None,
     attack: Annotated[str, Option(help="See `feint attacks`.")] = "auto",
     setting: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting of it.")] = None,
     norm: Annotated[str, Option(metavar="linf|l2", help="How distance is measured.")] = "linf",
@@ -32,17 +33,24 @@ def audit(
     scale: Annotated[float | None, Option(metavar="1|255", help="The value of white for the model.")] = None,
     mean: Annotated[str | None, Option(metavar="R,G,B", help="Subtracted after scaling.")] = None,
     std: Annotated[str | None, Option(metavar="R,G,B", help="Divided by after that.")] = None,
+    size: Annotated[str | None, Option(metavar="N|HxW", help="Resize and crop the images to this.")] = None,
+    output: Annotated[str | None, Option(help="The output's name, or the path to the answer in JSON.")] = None,
+    threshold: Annotated[float, Option(help="A single sigmoid at or above this means class 1.")] = 0.5,
     limit: Annotated[int | None, Option(help="Audit a seeded uniform sample of this many images.")] = None,
     seed: Annotated[int, Option(help="Seeds the sample and the attack.")] = 0,
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    as_json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False,
+    fail_under: Annotated[float | None, Option(min=0, max=1, help="Exit 1 below this robust accuracy.")] = None,
+    no_images: Annotated[bool, Option("--no-images", help="Leave pictures out of the report.")] = False,
 ) -> None:
     """Attack MODEL on IMAGES within a bound and a query budget."""
     settings = _parse_settings(setting or [])
-    from feint.cli.summary import print_summary
+    from feint.cli.summary import finish_audit
 
     result = feint.audit(
         model,
         images,
+        labels,
         out=out,
         attack=attack,
         settings=settings,
@@ -61,12 +69,16 @@ def audit(
         scale=scale,
         mean=mean,
         std=std,
+        size=size,
+        output=output,
+        threshold=threshold,
         limit=limit,
         seed=seed,
         device=device,
+        report_images=not no_images,
         command=shlex.join(["feint", *sys.argv[1:]]),
     )
-    print_summary(result)
+    finish_audit(result, as_json=as_json, fail_under=fail_under)
 
 
 def _parse_settings(written: list[str]) -> dict[str, str]:

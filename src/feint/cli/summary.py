@@ -5,5 +5,5 @@ import typer
 from feint.runs import Result
 
 
-def print_summary(result: Result) -> None:
+def finish_audit(result: Result, *, as_json: bool, fail_under: float | None) -> None:
     typer.echo(f"{result.summary}\n{result.queries}")

@@ -18,6 +18,12 @@ class ModelOptions:
     scale: float | None = None
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    size: tuple[int, int] | None = None
+    """Height and width to resize and crop the images to."""
+    output: str | None = None
+    """Which output holds the answer: a name or, in a server's JSON, a path."""
+    threshold: float = 0.5
+    """A single sigmoid at or above this means class 1."""
     class_names: tuple[str, ...] | None = None
     device: str = "auto"
     offline: bool = False
@@ -40,7 +46,11 @@ class Target(ABC):
 
     @abstractmethod
     def predict(self, pixels: Pixels) -> NDArray[Any]:
-        """Answer with integer labels (N, negative to abstain) or float logits or probabilities (N × classes)."""
+        """Answer with integer labels (N, negative to abstain) or float logits or probabilities (N × classes).
+
+        Scores may be a masked array, whose mask marks classes that the reply left out. A row that is all masked
+        abstains, and NaN is an invalid answer.
+        """
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""
