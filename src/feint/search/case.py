@@ -1,0 +1,99 @@
+"""One image as a search sees it. Points and distances are in grey levels."""
+
+import math
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias, TypeVar, cast
+
+import numpy as np
+
+from feint.answers import Answers
+from feint.threat import WHITE, Floats, Ints, Pixels, Threat
+
+_Result = TypeVar("_Result")
+
+Point: TypeAlias = Pixels | Floats
+Step: TypeAlias = Generator[Point, Answers, _Result]
+"""Yields a CHW probe or an NCHW stack of probes, is sent their answers, and returns a result."""
+Search: TypeAlias = Step[None]
+
+
+def length(change: Floats) -> float:
+    return math.sqrt(np.vdot(change, change))
+
+
+def unit(change: Floats) -> Floats:
+    return change / (length(change) or 1.0)
+
+
+def to_pixels(points: Point) -> Pixels:
+    if points.dtype == np.uint8:
+        return cast(Pixels, points)
+    return np.rint(points).clip(0, WHITE).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Case:
+    """Nothing here depends on the budget or on other searches, so a search repeats itself when it is replayed."""
+
+    index: int
+    image: Pixels
+    goal: int
+    """The class to reach in a targeted run, and otherwise the class to leave."""
+    threat: Threat
+    rng: np.random.Generator
+    starts: Callable[[], Iterator[Pixels]]
+    """Images that may meet the goal, the likeliest first."""
+    grain: Floats
+    """A fixed offset under half a level for each value. It lets a change finer than the grid move some pixels."""
+
+    @cached_property
+    def origin(self) -> Floats:
+        return self.image.astype(np.float32)
+
+    @cached_property
+    def free(self) -> Ints:
+        """The flat indices of the values that may change."""
+        return np.flatnonzero(self.masked(np.ones(self.image.shape, np.float32)))
+
+    @cached_property
+    def bound(self) -> float:
+        """The distance at which an example is close enough, or 0 without a bound."""
+        return 0.0 if self.threat.eps is None else self.threat.radius
+
+    def masked(self, change: Floats) -> Floats:
+        return change if self.threat.mask is None else change * self.threat.mask
+
+    def change_to(self, point: Point) -> Floats:
+        """The change that comes nearest to `point` within the mask and the range of a pixel."""
+        return self.masked(point.clip(0, WHITE).astype(np.float32, copy=False) - self.origin)
+
+    def feasible(self, change: Floats) -> Floats:
+        return self.change_to(self.origin + change)
+
+    def size(self, change: Floats) -> float:
+        """The length of a change in the threat's norm."""
+        return float(np.abs(change).max()) if self.threat.norm == "linf" else length(change)
+
+    def apply(self, change: Floats) -> Pixels:
+        """The image with a change, or a stack of changes, dithered onto the grid."""
+        return to_pixels(change + self.grain + self.origin)
+
+    def within(self, change: Floats, radius: float) -> Pixels:
+        """Like `apply`, but projected so that it lies within `radius` after rounding."""
+        if self.threat.norm == "linf":
+            return self.apply(change.clip(-math.floor(radius), math.floor(radius)))
+        change, slack = self.feasible(change), 0.999
+        change *= min(1.0, radius / (length(change) or 1.0))
+        while (reached := length((pixels := self.apply(change)) - self.origin)) > radius * (1 - 1e-5):
+            change, slack = change * (slack * radius / reached), slack**2
+        return pixels
+
+    def meets(self, answer: Answers) -> bool:
+        """`Answers.meet` for one answer, without the cost of arrays."""
+        label = int(answer.labels[0])
+        return label == self.goal if self.threat.targeted else 0 <= label != self.goal
+
+    def fools(self, point: Point) -> Step[bool]:
+        return self.meets((yield point))

@@ -1,0 +1,153 @@
+"""Runs one search for each of many images, in lockstep, so that their probes fill batches."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from functools import partial
+
+import numpy as np
+import xxhash
+
+from feint.answers import Answers
+from feint.arena import Arena
+from feint.search.case import Case, Search, to_pixels
+from feint.search.starts import start_points
+from feint.threat import Bools, Ints, Pixels
+
+COHORT_VALUES = 2**24
+"""The pixel values of all the images whose searches are in memory at once: 111 colour images at 224 px."""
+REPEAT_LIMIT = 300
+"""A search that repeats its own probes this many times in a row has nothing left to ask."""
+
+
+class Driver:
+    """Shares queries evenly among the searches of `images`, which keep their place between calls to `advance`.
+
+    `name` seeds the searches, and is `stage` unless given. When the images do not fit in one cohort, only the
+    latest cohort's searches are kept, and the others regain their place by replay.
+    """
+
+    def __init__(
+        self,
+        arena: Arena,
+        make_search: Callable[[Case], Search],
+        images: Ints,
+        stage: str = "search",
+        name: str | None = None,
+    ) -> None:
+        self._arena, self._make_search, self._stage, self._name = arena, make_search, stage, name or stage
+        self._images = np.asarray(images, np.int64)
+        self._grain = arena.rng("grain").uniform(-0.499, 0.499, arena.images.shape[1:]).astype(np.float32)
+        count = -(-len(images) // max(1, COHORT_VALUES // self._grain.size))
+        # Interleaved, so that cohorts are alike even when the images are sorted.
+        self._cohorts = [self._images[first::count] for first in range(count)]
+        self._ended = np.zeros(len(arena.images), bool)
+        self._loaded: Ints | None = None
+        self._queue: deque[_Runner] = deque()
+
+    def active(self) -> Ints:
+        """The images that are unsolved and whose search has not ended."""
+        return self._open(self._images)
+
+    def advance(self, queries: int | None = None) -> int:
+        """Spend `queries`, or the whole budget, unless every search ends first. Returns the number spent."""
+        arena, before = self._arena, self._arena.spent
+        limit = before + (arena.remaining if queries is None else min(queries, arena.remaining))
+        while arena.spent < limit and (waiting := [cohort for cohort in self._cohorts if len(self._open(cohort))]):
+            for place, cohort in enumerate(waiting):
+                share = self._share(cohort, np.concatenate(waiting[place:]), limit - arena.spent)
+                self._run(cohort, min(limit, arena.spent + share))
+        return arena.spent - before
+
+    def _open(self, images: Ints) -> Ints:
+        return images[self._open_flags()[images]]
+
+    def _open_flags(self) -> Bools:
+        unsolved = np.zeros(len(self._ended), bool)
+        unsolved[self._arena.unsolved()] = True
+        return unsolved & ~self._ended
+
+    def _share(self, cohort: Ints, waiting: Ints, queries: int) -> int:
+        """Past charges count, so that a resumed run does not pay a cohort twice."""
+        charges = self._arena.charges()
+        return int((queries + charges[waiting].sum()) * len(cohort) // len(waiting) - charges[cohort].sum())
+
+    def _run(self, cohort: Ints, limit: int) -> None:
+        if self._arena.spent >= limit:
+            return
+        if self._loaded is not cohort:
+            self._queue.clear()
+            self._queue.extend(map(self._begin, self._open(cohort).tolist()))
+            self._loaded = cohort
+        self._queue = deque(self._still_going(list(self._queue)))
+        while self._queue and (left := limit - self._arena.spent) > 0:
+            turn = self._ask([self._queue.popleft() for _ in range(min(left, len(self._queue)))])
+            # A repeat is free, so it does not use up the search's turn.
+            repeating = turn
+            while (repeating := [runner for runner in repeating if runner.repeats]) and self._arena.spent < limit:
+                repeating = self._ask(repeating)
+            self._queue.extend(self._still_going(turn))
+
+    def _begin(self, image: int) -> "_Runner":
+        arena = self._arena
+        starts, rng = partial(start_points, arena, image), arena.rng(self._name, image)
+        case = Case(image, arena.images[image], int(arena.goals[image]), arena.threat, rng, starts, self._grain)
+        return _Runner(image, _single_probes(case, self._make_search(case)))
+
+    def _ask(self, runners: list["_Runner"]) -> list["_Runner"]:
+        """Answer one probe of each search, and return those that go on."""
+        owners = np.array([runner.image for runner in runners])
+        answers = self._arena.ask(np.stack([runner.probe for runner in runners]), owners, self._stage)
+        for row, runner in enumerate(runners):
+            runner.take(answers[row : row + 1])
+        return self._still_going(runners)
+
+    def _still_going(self, runners: list["_Runner"]) -> list["_Runner"]:
+        self._ended[[runner.image for runner in runners if runner.ended]] = True
+        going = self._open_flags()
+        return [runner for runner in runners if going[runner.image]]
+
+
+class _Runner:
+    """A search and its next probe.
+
+    Repeats are told from the search's own probes and not from the meter, to which a whole replay is free.
+    """
+
+    probe: Pixels
+
+    def __init__(self, image: int, probes: Generator[Pixels, Answers, None]) -> None:
+        self.image, self.repeats, self.ended = image, 0, False
+        self._probes = probes
+        self._seen: set[int] = set()
+        self.take(None)
+
+    def take(self, answer: Answers | None) -> None:
+        try:
+            self.probe = next(self._probes) if answer is None else self._probes.send(answer)
+        except StopIteration:
+            self.ended = True
+            return
+        digest = xxhash.xxh3_64_intdigest(self.probe.tobytes())
+        self.repeats = self.repeats + 1 if digest in self._seen else 0
+        self._seen.add(digest)
+        self.ended = self.repeats > REPEAT_LIMIT
+
+
+def _single_probes(case: Case, search: Search) -> Generator[Pixels, Answers, None]:
+    """The search's probes one at a time, on the grid and within the mask."""
+    try:
+        points = next(search)
+        while True:
+            pixels = to_pixels(points)
+            if case.threat.mask is not None:
+                pixels = np.where(case.threat.mask, pixels, case.image)
+            if pixels.ndim == case.image.ndim:
+                answers = yield pixels
+            else:
+                parts = []
+                for probe in pixels:
+                    parts.append((yield probe))
+                answers = Answers.join(parts)
+            points = search.send(answers)
+    except StopIteration:
+        return
