@@ -5,12 +5,13 @@ import sys
 import typer
 
 from feint import __version__
-from feint.cli import attacks, audit, craft
+from feint.cli import attacks, audit, craft, report
 from feint.errors import FeintError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command()(audit.audit)
 app.command()(craft.craft)
+app.command()(report.report)
 app.command()(attacks.attacks)
 
 

@@ -1,7 +1,51 @@
 """Pages and tables made from run folders alone."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+from feint.errors import InputError
+from feint.report.comparison import comparison_page
+from feint.report.gallery import gallery
+from feint.report.markdown import summary_markdown
+from feint.report.pages import preview_page, report_page
+from feint.report.table import images_csv
 from feint.runs import Result
+from feint.runs.result import PREVIEW
+
+__all__ = ["write_report", "write_run_reports"]
 
 
 def write_run_reports(result: Result, *, pictures: bool = True) -> None:
     """Write the report files into the run's folder."""
+    cards = gallery(result, pictures=pictures)
+    _write(result.report, report_page(result, cards))
+    _write(result.path / PREVIEW, preview_page(result, cards))
+    _write(result.path / "images.csv", images_csv(result))
+    _write(result.path / "summary.md", summary_markdown(result))
+
+
+def write_report(runs: Sequence[str | Path | Result], out: str | Path | None = None, *, pictures: bool = True) -> Path:
+    """Write one run's report, or a comparison of several, and return the page's path.
+
+    Without `out`, a run's own report files are written again, and a comparison goes to `comparison.html`.
+    """
+    if not runs:
+        raise InputError("a report needs at least one run")
+    first, *others = results = [run if isinstance(run, Result) else Result.load(run) for run in runs]
+    if out is None and not others:
+        write_run_reports(first, pictures=pictures)
+        return first.report
+    page = Path("comparison.html" if out is None else out)
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out names the page to write, so it ends in .html, unlike {page}")
+    _write(page, comparison_page(results) if others else report_page(first, gallery(first, pictures=pictures)))
+    return page
+
+
+def _write(path: Path, content: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.unlink(missing_ok=True)  # in someone else's run it may be a link, which must not be followed
+        path.write_bytes(content.encode(errors="backslashreplace"))
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -5,6 +5,10 @@ from collections import Counter
 from statistics import NormalDist, median
 from typing import Any
 
+STATUSES = ("broken", "held", "misclassified", "skipped", "untried", "error")
+
+Row = dict[str, Any]
+
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -17,19 +21,27 @@ def wilson_interval(hits: int, trials: int) -> tuple[float, float] | None:
     return max(0.0, centre - reach) if hits else 0.0, min(1.0, centre + reach) if hits < trials else 1.0
 
 
-def summarise(rows: list[dict[str, Any]]) -> dict[str, Any]:
+def is_correct(row: Row) -> bool:
+    """Whether the model classified the clean image rightly."""
+    return row["label"] is not None and row["clean_answer"] == row["label"]
+
+
+def summarise(rows: list[Row]) -> dict[str, Any]:
     statuses = Counter(row["status"] for row in rows)
-    correct = [row for row in rows if row["label"] is not None and row["clean_answer"] == row["label"]]
+    correct = [row for row in rows if is_correct(row)]
     attacked = sum(row["status"] != "skipped" for row in correct)
     broken = [row for row in rows if row["status"] == "broken"]
     summary: dict[str, Any] = {"images": len(rows), "attacked": attacked}
-    for status in ("broken", "held", "misclassified", "skipped", "untried", "error"):
-        summary[status] = statuses[status]
+    summary |= {status: statuses[status] for status in STATUSES}
     shares = {
         "clean_accuracy": (len(correct), len(rows)),
         "success_rate": (len(broken), attacked),
         "robust_accuracy": (statuses["held"], len(rows) - statuses["skipped"]),
     }
+    if any("fooled_surrogates" in row for row in rows):
+        fooled = [row["status"] for row in correct if row.get("fooled_surrogates")]
+        summary["fooled_surrogates"] = len(fooled)
+        shares["conditional_success_rate"] = (fooled.count("broken"), len(fooled))
     for name, (hits, trials) in shares.items():
         summary[name] = hits / trials if trials else None
         summary[f"{name}_interval"] = wilson_interval(hits, trials)

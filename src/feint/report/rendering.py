@@ -1,0 +1,62 @@
+"""The templates, and what keeps users' text from becoming markup in them."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple, cast
+
+import jinja2
+from markupsafe import Markup, escape
+
+from feint.report import text
+
+
+class Asset(NamedTuple):
+    """A style sheet or script to inline, and the hash by which the page's policy admits it."""
+
+    source: Markup
+    hash: str
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def macro(template: str, name: str) -> Callable[..., Markup]:
+    return cast(Callable[..., Markup], getattr(_environment().get_template(template).module, name))
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("feint.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "class_name": lambda label, result: text.clipped(result.class_name(label)),
+        "clipped": text.clipped,
+        "counted": text.counted,
+        "distance": text.distance,
+        "percent": text.percent,
+        "thousands": "{:,}".format,
+        "with_options": _with_options,
+    }
+    environment.globals |= {"style": _asset("report.css"), "script": _asset("gallery.js")}
+    return environment
+
+
+def _asset(name: str) -> Asset:
+    source = (files("feint.report") / "templates" / name).read_text("utf-8")
+    return Asset(Markup(source), f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}")
+
+
+def _with_options(sentence: str) -> Markup:
+    """Set command-line options as code."""
+    return Markup(re.sub(r"--[a-z-]+(?: \d+| label)?", r"<code>\g<0></code>", escape(sentence)))
