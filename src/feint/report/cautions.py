@@ -97,7 +97,7 @@ def _model(result: Result) -> Iterator[Caution]:
     if result.data["threat"]["access"] == "scores" and result.summary["held"] and _flat_share(result) >= _FLAT_SHARE:
         yield Caution(
             "flat-scores",
-            f"Scores are flat: {percent(_flat_share(result))} of the answers examined give a search no slope to follow.",
+            f"Scores are flat: {percent(_flat_share(result))} of the answers examined give a search no slope.",
             "Audit the logits if you can, or compare a run with --access label.",
         )
 

@@ -8,7 +8,7 @@ from feint.report.cautions import cautions
 from feint.report.plots import outcome_charts
 from feint.report.provenance import facts
 from feint.report.rendering import render
-from feint.report.text import clipped, joined
+from feint.report.text import ABSENT, clipped, joined
 from feint.runs import Result
 
 _Aspects = dict[str, Callable[[dict[str, Any]], Any]]
@@ -44,6 +44,7 @@ def obstacles(runs: Sequence[Result]) -> list[str]:
 def comparison_page(results: Sequence[Result]) -> str:
     runs = dict(zip(_names(results), results, strict=True))
     reasons, differences = obstacles(results), _differing(results, _MODEL | _EFFORT | _SEED)
+    figures = _aligned([{figure.name: figure for figure in verdict.figures(run)} for run in results])
     return render(
         "comparison.html",
         runs=runs,
@@ -51,12 +52,18 @@ def comparison_page(results: Sequence[Result]) -> str:
         difference=f"They differ in the {joined(differences)}." if differences else "Their recorded settings agree.",
         verdicts=[verdict.verdict(run) for run in results],
         caveats=dict.fromkeys(map(verdict.caveat, results)),
-        figures=_aligned([{figure.name: figure for figure in verdict.figures(run)} for run in results]),
+        headline=None if reasons else _headline(list(runs), *next(iter(figures.items()))),
+        figures=figures,
         changes=None if _differing(results, _QUESTION) else [_changes(results[0], run) for run in results],
         charts=outcome_charts(runs),
         cautions=[cautions(run) for run in results],
         facts=_aligned([facts(run) | _command(run) for run in results]),
     )
+
+
+def _headline(names: list[str], figure: str, found: list[verdict.Figure | None]) -> str:
+    values = [one.value if one and one.value != ABSENT else "unknown" for one in found]
+    return f"{figure} is {joined(map('{} in {}'.format, values, names))}."
 
 
 def _targets(data: dict[str, Any]) -> Any:

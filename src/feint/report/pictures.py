@@ -13,7 +13,7 @@ from feint.runs.summary import Row
 from feint.threat import WHITE, Pixels
 
 _EXACT_SIDE = 64
-_LONGEST_SIDE = 160
+_LONGEST_SIDE = 128
 
 
 class Strip(NamedTuple):
@@ -60,7 +60,7 @@ def _encode(panels: list[Pixels], exact: bool) -> str:
     if exact:
         _as_picture(sheet).save(encoded, "PNG", compress_level=1)
     else:
-        _as_picture(sheet).save(encoded, "JPEG", quality=85, subsampling=0)
+        _as_picture(sheet).save(encoded, "JPEG", quality=80, subsampling=0)
     return f"data:image/{'png' if exact else 'jpeg'};base64,{base64.b64encode(encoded.getbuffer()).decode()}"
 
 

@@ -59,4 +59,4 @@ def _asset(name: str) -> Asset:
 
 def _with_options(sentence: str) -> Markup:
     """Set command-line options as code."""
-    return Markup(re.sub(r"--[a-z-]+(?: \d+| label)?", r"<code>\g<0></code>", escape(sentence)))
+    return Markup(re.sub(r"--[a-z-]+(?: \d+| label)?", r"<code>\g<0></code>", str(escape(sentence))))

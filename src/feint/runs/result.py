@@ -3,6 +3,7 @@
 import html
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,11 +115,15 @@ class Result:
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise InputError(f"{path} is damaged: {error}") from error
 
+    @cached_property
+    def _root(self) -> Path:
+        return self.path.resolve()
+
     def _file(self, relative: str) -> Path:
         """Neither a path nor a link in someone else's run may lead out of it."""
         try:
-            path = (self.path / relative).resolve()
-            if not path.is_relative_to(self.path.resolve()):
+            path = (self._root / relative).resolve()
+            if not path.is_relative_to(self._root):
                 raise InputError(f"{self.path} names a file outside itself: {relative!r}")
             if path.is_file():
                 return path
