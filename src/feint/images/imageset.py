@@ -22,6 +22,8 @@ class Fit:
     """Whether images of another size are resized and cropped, rather than refused."""
     crop_share: float = 1.0
     interpolation: str = "bilinear"
+    squash: bool = False
+    """Whether resizing stretches an image to the size, rather than keeping its proportions."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,144 @@
+"""Labels as a set writes them, turned into the model's class numbers."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from feint.errors import InputError
+from feint.images.tensors import as_numpy
+from feint.threat import Ints
+
+UNLABELLED = -1
+_WHOLE_NUMBER = re.compile(r"(\d{1,9}|-1)(\.0*)?", re.ASCII)
+_WORDNET_ID = re.compile(r"n\d{8}")
+_IMAGENET_CLASSES = 1000
+
+Place = Callable[[int], str]
+"""Says where a row of labels is, for a message."""
+
+
+class NameIndex:
+    """Finds a class by its name as written, then whatever its case, then by one of its comma-separated synonyms."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        self._exact, self._folded, self._synonyms = (defaultdict[str, set[int]](set) for _ in range(3))
+        for number, name in enumerate(names):
+            self._exact[name].add(number)
+            self._folded[fold(name)].add(number)
+            for synonym in name.split(","):
+                self._synonyms[fold(synonym)].add(number)
+        self._wordnet: dict[str, set[int]] | None = None
+
+    def find(self, name: str) -> set[int]:
+        found = self._exact.get(name) or self._folded.get(fold(name)) or self._synonyms.get(fold(name))
+        if not found and len(self._names) == _IMAGENET_CLASSES and _WORDNET_ID.fullmatch(name):
+            if self._wordnet is None:
+                self._wordnet = self._index_wordnet_ids()
+            found = self._wordnet.get(name)
+        return found or set()
+
+    def _index_wordnet_ids(self) -> dict[str, set[int]]:
+        """ImageNet's folders are named by WordNet id, and its models by description."""
+        from timm.data import ImageNetInfo
+
+        imagenet = ImageNetInfo()
+        found = [self.find(description.split(",")[0]) for description in imagenet.label_descriptions()]
+        # Lists of ImageNet's names differ in a few words, and some names repeat, so trust the usual order if it shows.
+        if np.mean([number in numbers for number, numbers in enumerate(found)]) > 0.5:
+            found = [{number} for number in range(len(found))]
+        return dict(zip(imagenet.label_names(), found, strict=True))
+
+
+def fold(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def class_numbers(labels: Any, names: Sequence[str] | None, own_names: Sequence[str] | None, place: Place) -> Ints:
+    """`names` are the model's and `own_names` the set's. The result is all UNLABELLED, or has none."""
+    column = _as_column(labels, place)
+    if column.dtype.kind in "US":
+        numbers = _read_words(column.astype(str), names or own_names, place)
+    else:
+        if (wrong := ~((column >= UNLABELLED) & (column < 2**31) & (column == column.round()))).any():
+            raise InputError(f"{place(int(wrong.argmax()))} has the label {column[wrong][0]}, which is no class number")
+        numbers = column.astype(np.int64)
+        if names and own_names and list(names) != list(own_names):
+            numbers = _renumber(numbers, own_names, names, place)
+    if (missing := numbers < 0).any() and not missing.all():
+        raise InputError(f"{place(int(missing.argmax()))} has no label, though others do; label every image or none")
+    if names and (beyond := numbers >= len(names)).any():
+        raise InputError(
+            f"{place(int(beyond.argmax()))} has class {numbers[beyond][0]},"
+            f" but the model's classes are 0 to {len(names) - 1}"
+        )
+    return numbers
+
+
+def _as_column(labels: Any, place: Place) -> Any:
+    try:
+        column = as_numpy(labels)
+        if column.dtype == object:
+            column = np.array([UNLABELLED if label is None else label for label in column])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the labels must be one class for each image: {error}") from error
+    if column.dtype == bool:
+        column = column.astype(np.int64)
+    if column.ndim == 2 and column.shape[1] == 1:
+        column = column[:, 0]
+    if column.ndim == 2 and column.dtype.kind in "iuf":
+        if (wrong := ((column == 1).sum(axis=1) != 1) | ((column != 0).sum(axis=1) != 1)).any():
+            raise InputError(f"{place(int(wrong.argmax()))} has a row of labels that is not one-hot")
+        column = column.argmax(axis=1)
+    if column.ndim != 1 or column.dtype.kind not in "iufUS":
+        raise InputError(f"the labels must be one class for each image, not {column.dtype} of shape {column.shape}")
+    return column
+
+
+def _read_words(column: Any, names: Sequence[str] | None, place: Place) -> Ints:
+    """All as names if they can be, else all as numbers."""
+    distinct, first_rows, inverse = np.unique(np.strings.strip(column), return_index=True, return_inverse=True)
+    words, index = distinct.tolist(), NameIndex(names or ())
+    found = [index.find(word) or ({UNLABELLED} if word in ("", "-1") else set()) for word in words]
+    if all(len(numbers) == 1 for numbers in found):
+        return np.array([min(numbers) for numbers in found], np.int64)[inverse]
+    numeric = [not word or bool(_WHOLE_NUMBER.fullmatch(word)) for word in words]
+    if all(numeric):
+        return np.array([int(float(word or UNLABELLED)) for word in words], np.int64)[inverse]
+
+    unmatched = (at for at in range(len(words)) if len(found[at]) != 1)
+    worst = min(unmatched, key=lambda at: (numeric[at], first_rows[at]))
+    if not names:
+        cause = "is no class number; list the model's class names in its order, one a line, in --classes FILE"
+    elif found[worst]:
+        cause = f"names several of the model's classes, {sorted(found[worst])}; use class numbers"
+    elif numeric[worst]:
+        cause = "is a number among names; use only one of the two"
+    else:
+        cause = f"is neither a class number nor one of the model's class names, such as {names[0]!r}"
+    raise InputError(f"{place(int(first_rows[worst]))} has the label {words[worst]!r}, which {cause}")
+
+
+def _renumber(numbers: Ints, own_names: Sequence[str], names: Sequence[str], place: Place) -> Ints:
+    """Follow the names where the set and the model number the same classes differently."""
+    index = NameIndex(names)
+    found = [index.find(name) for name in own_names]
+    if all(not matches or own in matches for own, matches in enumerate(found)):
+        return numbers
+    # Names that are numbers, or a few chance matches, say little about the order.
+    if not all(found) and (sum(map(bool, found)) < len(found) / 2 or all(map(str.isdecimal, own_names))):
+        return numbers
+    renumbered = numbers.copy()
+    for own in np.unique(numbers[numbers >= 0]).tolist():
+        rows = numbers == own
+        if own >= len(found) or len(found[own]) != 1:
+            raise InputError(
+                f"the images and the model order their classes differently, and {place(int(rows.argmax()))} has class"
+                f" {own_names[own] if own < len(found) else own!r}, which matches no single name of the model's"
+            )
+        renumbered[rows] = min(found[own])
+    return renumbered

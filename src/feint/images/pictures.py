@@ -1,0 +1,115 @@
+"""One picture decoded to upright 8-bit grey or RGB, and resized the way a model asks."""
+
+import io
+import math
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from feint.errors import InputError
+from feint.images.imageset import Fit
+from feint.images.limits import MAX_PICTURE_PIXELS
+from feint.threat import WHITE, Pixels
+
+Picture = Path | bytes | Image.Image
+
+# Pillow knows more, but some of those start other programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+# Includes formats that cannot be decoded, so that such a file is named rather than passed over.
+_SUFFIXES = frozenset(
+    ".png .jpg .jpeg .jpe .jfif .bmp .gif .ppm .pgm .pbm .pnm .tif .tiff .webp .jp2 .avif .heic .heif .jxl .dcm".split()  # noqa: SIM905
+)
+_TIFF_BITS_PER_SAMPLE = 258
+
+
+def is_picture(path: Path) -> bool:
+    if path.suffix.lower() in _SUFFIXES:
+        return True
+    try:
+        _open(path).close()
+    except (UnidentifiedImageError, ValueError):
+        return False
+    except Image.DecompressionBombError:
+        pass
+    return True
+
+
+def read_picture(path: Path, channels: int) -> Pixels:
+    """One file as uint8 CHW, with 1 or 3 channels."""
+    return to_pixels(decode(path, str(path)), channels)
+
+
+def decode(picture: Picture, name: str) -> Image.Image:
+    """The first frame, upright, in mode L or RGB, with anything transparent laid on white."""
+    too_large = f"{name} has more than the limit of {MAX_PICTURE_PIXELS:,} pixels"
+    try:
+        with nullcontext(picture) if isinstance(picture, Image.Image) else _open(picture) as image:
+            if image.width * image.height > MAX_PICTURE_PIXELS:
+                raise InputError(too_large)
+            image.load()
+            return _flatten(ImageOps.exif_transpose(_to_eight_bits(image, name)))
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{name} is damaged, or is in none of the formats {', '.join(_FORMATS)}") from error
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def to_pixels(image: Image.Image, channels: int | None) -> Pixels:
+    """CHW. Without `channels`, as many as the image has."""
+    if channels and channels != len(image.mode):
+        image = image.convert("L" if channels == 1 else "RGB")
+    return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def resize(image: Image.Image, size: tuple[int, int], fit: Fit) -> Image.Image:
+    """Scale until the image covers `size` / `crop_share`, then cut `size` from its centre, as torchvision does."""
+    height, width = size
+    high, wide = (max(side, math.floor(side / fit.crop_share + 1e-6)) for side in size)
+    if not fit.squash:
+        high, wide = max(high, image.height * wide // image.width), max(wide, image.width * high // image.height)
+    top, left = round((high - height) / 2), round((wide - width) / 2)
+    method = Image.Resampling[fit.interpolation.upper()]
+    if high * wide <= 16 * height * width:
+        return image.resize((wide, high), method).crop((left, top, left + width, top + height))
+    # A long strip would be huge once scaled, so scale only the part that is kept.
+    across, down = image.width / wide, image.height / high
+    box = (
+        left * across,
+        top * down,
+        min((left + width) * across, image.width),
+        min((top + height) * down, image.height),
+    )
+    return image.resize((width, height), method, box)
+
+
+def _open(picture: Path | bytes) -> Image.Image:
+    Image.init()
+    formats = [name for name in _FORMATS if name in Image.OPEN]
+    return Image.open(io.BytesIO(picture) if isinstance(picture, bytes) else picture, formats=formats)
+
+
+def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
+    """Pillow's own conversion clips deep images at 255."""
+    if image.mode != "F" and not image.mode.startswith("I"):
+        return image
+    depth = min(16, getattr(image, "tag_v2", {}).get(_TIFF_BITS_PER_SAMPLE, (16,))[0])
+    levels, white = np.asarray(image), 1 if image.mode == "F" else 2**depth - 1
+    if not (levels.min() >= 0 and levels.max() <= white):
+        raise InputError(f"{name} has values outside 0 to {white}, so its white is unknown; save it with 8 or 16 bits")
+    grey = (levels * np.float32(WHITE / white)).round().astype(np.uint8)
+    if (clear := image.info.get("transparency")) is not None:
+        grey[levels == clear] = WHITE
+    shallow = Image.fromarray(grey)
+    shallow.info["exif"] = image.getexif().tobytes()
+    return shallow
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)

@@ -1,0 +1,142 @@
+"""Reading and rewriting an ONNX graph without running it, since every image that it runs on is a query."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import xxhash
+from onnx import numpy_helper
+
+from feint.errors import InputError
+from feint.targets.failures import refusing
+from feint.targets.feed import Feed
+from feint.targets.signature import Signature, grows_with_batch
+from feint.threat import WHITE
+
+_SHAPE_OPERATORS = ("Shape", "Size")
+_INPUT_TYPES = (np.float32, np.float16, np.float64, np.uint8, np.int32, np.int64)
+
+
+class OnnxGraph:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with refusing(f"{path} is not a readable ONNX file"):
+            self.model = onnx.load(path, format="protobuf", load_external_data=False)
+        weights = {tensor.name for tensor in self.model.graph.initializer}
+        inputs = [value for value in self.model.graph.input if value.name not in weights]
+        if len(inputs) != 1:
+            names = ", ".join(value.name for value in inputs) or "none"
+            raise InputError(f"{path} must have one input, the images, but has {names}; wrap it in file.py:NAME")
+        self.input_name = inputs[0].name
+        self._input = inputs[0].type.tensor_type
+
+    def signature(self, layout: str | None) -> Signature | None:
+        if not self._input.HasField("shape"):
+            return None
+        dims = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in self._input.shape.dim)
+        return Signature.read(str(self.path), dims, layout)
+
+    def feed(self, signature: Signature | None) -> Feed:
+        kind = self._input.elem_type
+        if not kind or (dtype := onnx.helper.tensor_dtype_to_np_dtype(kind)) not in _INPUT_TYPES:
+            name = onnx.TensorProto.DataType.Name(kind).lower()
+            raise InputError(
+                f"{self.path} takes {name} input, but feint sends floats or uint8; wrap it in file.py:NAME"
+            )
+        return Feed(signature.layout if signature else "nchw", 1 if dtype.kind == "f" else WHITE, dtype=dtype)
+
+    def class_names(self) -> list[str] | None:
+        """Converters for scikit-learn leave them in the nodes that make the answer."""
+        for node in reversed(self.model.graph.node):
+            for attribute in node.attribute:
+                if attribute.name == "classlabels_strings" and attribute.strings:
+                    return [name.decode(errors="replace") for name in attribute.strings]
+        return None
+
+    def digest(self) -> str:
+        """Of the file, and of the files beside it that hold its weights."""
+        entries = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
+        beside = sorted({self.path.parent / entry.value for entry in entries if entry.key == "location"})
+        digest = xxhash.xxh3_128()
+        for path in (self.path, *beside):
+            with path.open("rb") as file:
+                while block := file.read(2**22):
+                    digest.update(block)
+        return digest.hexdigest()
+
+    def load_weights(self) -> None:
+        with refusing(f"cannot read the weights that {self.path} keeps in another file"):
+            onnx.load_external_data_for_model(self.model, str(self.path.parent))
+
+    def assumes_one_image(self) -> bool:
+        """Some graphs declare any batch, yet reshape it to 1 inside."""
+        return any(shape[0] == 1 for _, shape in self._constant_reshapes(self.model))
+
+    def with_any_batch(self, batch: int) -> onnx.ModelProto | None:
+        """A copy freed of its fixed batch, or None unless shape inference shows every tensor following the new one."""
+        self.load_weights()
+        freed = onnx.ModelProto()
+        freed.CopyFrom(self.model)
+        before = self._infer_shapes(freed, batch)
+        for node, shape in list(self._constant_reshapes(freed)):
+            if shape[0] == batch and (result := before.get(node.output[0])):
+                node.input[1] = f"{node.output[0]}/shape_for_any_batch"
+                freed.graph.initializer.append(numpy_helper.from_array(np.array([-1, *result[1:]]), node.input[1]))
+        # Before version 4, every weight had to be an input too.
+        freed.ir_version = max(freed.ir_version, 4)
+        other = batch + 1
+        after = self._infer_shapes(freed, other)
+        outputs = {value.name for value in freed.graph.output if value.type.HasField("tensor_type")}
+        for name in self._made_from_images(freed):
+            if name not in before and name not in after and name not in outputs:
+                continue
+            if not (name in before and name in after and grows_with_batch(before[name], after[name], batch, other)):
+                return None
+        self._set_batch(freed, None)
+        return freed
+
+    def _set_batch(self, model: onnx.ModelProto, batch: int | None) -> None:
+        (images,) = (value for value in model.graph.input if value.name == self.input_name)
+        first = images.type.tensor_type.shape.dim[0]
+        if batch is None:
+            first.dim_param = "batch"
+        else:
+            first.dim_value = batch
+        del model.graph.value_info[:]
+        for output in model.graph.output:
+            if output.type.HasField("tensor_type"):
+                output.type.tensor_type.ClearField("shape")
+
+    def _infer_shapes(self, model: onnx.ModelProto, batch: int) -> dict[str, list[int]]:
+        self._set_batch(model, batch)
+        try:
+            graph = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
+        except (onnx.shape_inference.InferenceError, ValueError):
+            return {}
+        types = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
+        shapes = {
+            name: [dim.dim_value for dim in kind.shape.dim] for name, kind in types.items() if kind.HasField("shape")
+        }
+        return {name: shape for name, shape in shapes.items() if math.prod(shape)}
+
+    def _made_from_images(self, model: onnx.ModelProto) -> set[str]:
+        names = {self.input_name}
+        for node in model.graph.node:
+            if node.op_type not in _SHAPE_OPERATORS and names.intersection(node.input):
+                names.update(filter(None, node.output))
+        return names
+
+    def _constant_reshapes(self, model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Any]]:
+        constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        for node in model.graph.node:
+            if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+                constants[node.output[0]] = node.attribute[0].t
+        images = self._made_from_images(model)
+        for node in model.graph.node:
+            if node.op_type == "Reshape" and len(node.input) == 2 and node.input[0] in images:
+                tensor = constants.get(node.input[1])
+                if tensor and not tensor.external_data and len(shape := numpy_helper.to_array(tensor)):
+                    yield node, shape
