@@ -7,13 +7,25 @@ import numpy as np
 
 from feint.arena import Arena
 from feint.attacks.base import Attack, Needs
+from feint.errors import InputError
 from feint.search import Case, Driver, Search
+from feint.search.bandits import TILES, bandits
+from feint.search.boundary import boundary
+from feint.search.cgba import cgba
+from feint.search.hopskipjump import hopskipjump
+from feint.search.normals import SAMPLES
+from feint.search.opt import DIRECTIONS, opt
 from feint.search.rays import rays
-from feint.search.square import square
+from feint.search.square import SHARE, square
 
 
-class SearchAttack(Attack):
+class _SearchAttack(Attack):
     """An attack that runs one search for each image, and resumes by replay."""
+
+    def __post_init__(self) -> None:
+        for setting, value in self.settings().items():
+            if value is not None and value <= 0:
+                raise InputError(f"the setting {setting} of {self.name} must be above 0")
 
     @abstractmethod
     def search(self, case: Case) -> Search: ...
@@ -24,7 +36,7 @@ class SearchAttack(Attack):
 
 
 @dataclass(frozen=True)
-class Rays(SearchAttack):
+class Rays(_SearchAttack):
     """RayS: flips blocks of a sign pattern, coarse to fine."""
 
     name = "rays"
@@ -35,13 +47,77 @@ class Rays(SearchAttack):
 
 
 @dataclass(frozen=True)
-class Square(SearchAttack):
-    """Square Attack: keeps each random square that lowers the score."""
+class HopSkipJump(_SearchAttack):
+    """HopSkipJump: steps along the boundary's normal, estimated from labels."""
+
+    name = "hopskipjump"
+
+    samples: int = SAMPLES
+    frequencies: int | None = None
+
+    def search(self, case: Case) -> Search:
+        return hopskipjump(case, samples=self.samples, frequencies=self.frequencies)
+
+
+@dataclass(frozen=True)
+class Cgba(_SearchAttack):
+    """CGBA: estimates the boundary's normal, then searches one plane."""
+
+    name = "cgba"
+
+    samples: int = SAMPLES
+    frequencies: int | None = None
+
+    def search(self, case: Case) -> Search:
+        return cgba(case, samples=self.samples, frequencies=self.frequencies)
+
+
+@dataclass(frozen=True)
+class Boundary(_SearchAttack):
+    """Boundary Attack: a random walk along the decision boundary."""
+
+    name = "boundary"
+
+    frequencies: int | None = None
+
+    def search(self, case: Case) -> Search:
+        return boundary(case, frequencies=self.frequencies)
+
+
+@dataclass(frozen=True)
+class Opt(_SearchAttack):
+    """Opt: gradient descent on the distance to the decision boundary."""
+
+    name = "opt"
+
+    samples: int = DIRECTIONS
+    frequencies: int | None = None
+
+    def search(self, case: Case) -> Search:
+        return opt(case, samples=self.samples, frequencies=self.frequencies)
+
+
+@dataclass(frozen=True)
+class Square(_SearchAttack):
+    """Square Attack: keeps each random square that brings the scores nearer the goal."""
 
     name = "square"
     needs = Needs(scores=True)
 
-    share: float = 0.3
+    share: float = SHARE
 
     def search(self, case: Case) -> Search:
         return square(case, share=self.share)
+
+
+@dataclass(frozen=True)
+class Bandits(_SearchAttack):
+    """Bandits: follows a running estimate of the gradient of the scores."""
+
+    name = "bandits"
+    needs = Needs(scores=True)
+
+    tiles: int = TILES
+
+    def search(self, case: Case) -> Search:
+        return bandits(case, tiles=self.tiles)

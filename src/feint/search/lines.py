@@ -33,3 +33,10 @@ def descend(case: Case, path: Path, high: float, tolerance: float, stride: float
         else:
             low = distance
     return high
+
+
+def approach(case: Case, change: Floats, tolerance: float, stride: float = 0.5) -> Step[Floats]:
+    """Shorten a change that meets the goal until it is on the boundary. `stride` is a share of its size."""
+    path, size = straight_path(case, change), case.size(change)
+    distance = yield from descend(case, path, size, tolerance, stride * size)
+    return change.clip(-distance, distance) if case.threat.norm == "linf" else change * (distance / (size or 1.0))

@@ -6,6 +6,7 @@ from enum import Enum, auto
 
 from feint.answers import Answers
 from feint.search.case import Case, Point, Search, Step
+from feint.search.cgba import cgba
 from feint.search.lines import descend, straight_path
 from feint.search.rays import rays
 from feint.threat import WHITE, Floats, Pixels
@@ -52,7 +53,8 @@ def follow_scores(case: Case, climb: Callable[[float, Floats | None], Climb], wa
         outcome, best = yield from _watch(case, climb(radius, change), _TRIES_BEFORE_GROWING if growing else math.inf)
         change = case.change_to(best)
         if outcome is _Outcome.BLIND:
-            yield from rays(case, best if example is None else example)
+            label_search = rays if case.threat.norm == "linf" else cgba
+            yield from label_search(case, best if example is None else example)
             return
         if outcome is _Outcome.HELD:
             radius, change = min(2 * radius, WHITE * per_level), 2 * change
@@ -70,7 +72,7 @@ def _watch(case: Case, climb: Climb, tries: float) -> Step[tuple[_Outcome, Pixel
     lowest, last, ties, asked = math.inf, math.inf, 0, 0
     while asked < tries:
         answer = yield probe
-        if case.meets(answer):
+        if case.meets(answer) and not case.bound:
             return _Outcome.FOOLED, probe
         value, asked = loss(case, answer), asked + 1
         ties, last = ties + 1 if value == last else 0, value

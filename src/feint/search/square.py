@@ -9,16 +9,18 @@ from itertools import count
 import numpy as np
 
 from feint.search.case import Case, Point, Search, length, unit
+from feint.search.noise import signs, stripes
 from feint.search.scores import Climb, follow_scores
 from feint.threat import Floats
 
 _Window = tuple[slice, slice, slice]
 
+SHARE = 0.15
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 _REDRAWS = 10
 
 
-def square(case: Case, warm: Point | None = None, *, share: float = 0.3) -> Search:
+def square(case: Case, warm: Point | None = None, *, share: float = SHARE) -> Search:
     """`share` is the part of the image that the first squares cover."""
     climb = _climb_linf if case.threat.norm == "linf" else _climb_l2
     return follow_scores(case, partial(climb, case, _sides(case, share)), warm)
@@ -38,20 +40,15 @@ def _window(case: Case, side: int) -> _Window:
     return slice(None), slice(top, top + side), slice(left, left + side)
 
 
-def _signs(case: Case, *shape: int) -> Floats:
-    return np.where(case.rng.random(shape) < 0.5, np.float32(-1), np.float32(1))
-
-
 def _climb_linf(case: Case, sides: Iterator[int], radius: float, first: Floats | None) -> Climb:
-    channels, _, width = case.image.shape
     corner = case.masked(np.full(case.image.shape, radius, np.float32))
     darkest, lightest = case.within(-corner, radius), case.within(corner, radius)
-    best = case.within(corner * _signs(case, channels, 1, width) if first is None else case.masked(first), radius)
+    best = case.within(radius * stripes(case) if first is None else first, radius)
     lowest = yield best
     for side in sides:
         for _ in range(_REDRAWS):
             window = _window(case, side)
-            patch = np.where(case.rng.random((channels, 1, 1)) < 0.5, darkest[window], lightest[window])
+            patch = np.where(case.rng.random((len(best), 1, 1)) < 0.5, darkest[window], lightest[window])
             if (patch != best[window]).any():
                 break
         probe = best.copy()
@@ -89,7 +86,7 @@ def _bump_at(case: Case, window: _Window) -> Floats:
     change = np.zeros_like(case.origin)
     channels, height, width = change[window].shape
     bump = _bump(height, width) if case.rng.random() < 0.5 else _bump(width, height).T
-    change[window] = bump * _signs(case, channels, 1, 1)
+    change[window] = bump * signs(case, channels, 1, 1)
     return change
 
 

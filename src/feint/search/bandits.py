@@ -1,0 +1,48 @@
+"""Bandits with time and data priors (Ilyas, Engstrom and Madry, 2019). Scores, L∞ or L2."""
+
+from functools import partial
+
+import numpy as np
+
+from feint.search.case import Case, Search, unit
+from feint.search.scores import Climb, follow_scores
+from feint.threat import Floats
+
+TILES = 16
+_EXPLORATION = 0.15
+_MEMORY = 0.99
+_RATE = 0.4
+
+
+def bandits(case: Case, *, tiles: int = TILES) -> Search:
+    """The gradient is taken to be constant within each of `tiles` × `tiles` cells."""
+    return follow_scores(case, partial(_climb, case, tiles), None)
+
+
+def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb:
+    """Two opposite probes correct the prior, a running guess at the way down, and the image steps along it."""
+    channels, height, width = case.image.shape
+    rows, columns = (np.arange(side) * min(tiles, side) // side for side in (height, width))
+
+    def stride(cells: Floats) -> Floats:
+        heading = case.masked(cells[:, rows][:, :, columns])
+        return radius * (np.sign(heading) if case.threat.norm == "linf" else unit(heading))
+
+    prior = np.zeros((channels, rows[-1] + 1, columns[-1] + 1), np.float32)
+    change, typical = np.zeros_like(case.origin) if first is None else first, 0.0
+    while True:
+        guess = case.rng.standard_normal(prior.shape, np.float32)
+        offset = _EXPLORATION * stride(guess)
+        forward = yield case.within(change + offset, radius)
+        backward = yield case.within(change - offset, radius)
+        # Differences are scaled by their recent size, so that no setting depends on the scale of the scores.
+        typical = 0.9 * typical + 0.1 * abs(backward - forward) if typical else abs(backward - forward)
+        prior = _MEMORY * prior + guess * ((backward - forward) / (typical or 1.0))
+        change = _project(case, change + _RATE * stride(prior), radius)
+
+
+def _project(case: Case, change: Floats, radius: float) -> Floats:
+    if case.threat.norm == "linf":
+        return case.feasible(change.clip(-radius, radius))
+    change = case.feasible(change)
+    return change * min(1.0, radius / (case.size(change) or 1.0))
