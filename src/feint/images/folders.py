@@ -29,7 +29,7 @@ def list_files(folder: Path) -> list[str]:
                     continue
                 if entry.is_dir():
                     files += walk(Path(entry), f"{prefix}{entry.name}/", above | {real})
-                elif entry.is_file() or entry.is_symlink():
+                elif entry.is_file() or not Path(entry).exists():  # a broken link is reported when it is read
                     files.append(prefix + entry.name)
         return files
 

@@ -13,9 +13,8 @@ MAX_SET_BYTES = 16 * 2**30
 
 def check_bytes(size: int, name: str, remedy: str) -> None:
     if size > MAX_SET_BYTES:
-        raise InputError(
-            f"{name} would take {size / 2**30:,.1f} GiB, over the limit of {MAX_SET_BYTES >> 30}; {remedy}"
-        )
+        needed, allowed = size / 2**30, MAX_SET_BYTES >> 30
+        raise InputError(f"{name} would take {needed:,.1f} GiB, over the limit of {allowed} GiB; {remedy}")
 
 
 def allocate(shape: tuple[int, ...], name: str) -> Pixels:

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from feint.errors import InputError
 from feint.images.imageset import Fit
@@ -21,7 +21,16 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVI
 _SUFFIXES = frozenset(
     ".png .jpg .jpeg .jpe .jfif .bmp .gif .ppm .pgm .pbm .pnm .tif .tiff .webp .jp2 .avif .heic .heif .jxl .dcm".split()  # noqa: SIM905
 )
-_TIFF_BITS_PER_SAMPLE = 258
+# `ImageOps.exif_transpose` would also rewrite the other tags, and fails on the odd ones that cameras leave.
+_EXIF_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def is_picture(path: Path) -> bool:
@@ -29,8 +38,9 @@ def is_picture(path: Path) -> bool:
         return True
     try:
         _open(path).close()
-    except (UnidentifiedImageError, ValueError):
-        return False
+    except (OSError, ValueError) as error:
+        # Pillow's complaints about content carry no error number. A file that cannot be opened may be a picture.
+        return getattr(error, "errno", None) is not None
     except Image.DecompressionBombError:
         pass
     return True
@@ -49,7 +59,9 @@ def decode(picture: Picture, name: str) -> Image.Image:
             if image.width * image.height > MAX_PICTURE_PIXELS:
                 raise InputError(too_large)
             image.load()
-            return _flatten(ImageOps.exif_transpose(_to_eight_bits(image, name)))
+            turn = _EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+            flat = _flatten(_to_eight_bits(image, name))
+            return flat if turn is None else flat.transpose(turn)
     except Image.DecompressionBombError as error:
         raise InputError(too_large) from error
     except UnidentifiedImageError as error:
@@ -96,16 +108,14 @@ def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips deep images at 255."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
-    depth = min(16, getattr(image, "tag_v2", {}).get(_TIFF_BITS_PER_SAMPLE, (16,))[0])
+    depth = min(16, getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0])
     levels, white = np.asarray(image), 1 if image.mode == "F" else 2**depth - 1
     if not (levels.min() >= 0 and levels.max() <= white):
         raise InputError(f"{name} has values outside 0 to {white}, so its white is unknown; save it with 8 or 16 bits")
     grey = (levels * np.float32(WHITE / white)).round().astype(np.uint8)
     if (clear := image.info.get("transparency")) is not None:
         grey[levels == clear] = WHITE
-    shallow = Image.fromarray(grey)
-    shallow.info["exif"] = image.getexif().tobytes()
-    return shallow
+    return Image.fromarray(grey)
 
 
 def _flatten(image: Image.Image) -> Image.Image:

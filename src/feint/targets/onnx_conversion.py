@@ -32,6 +32,7 @@ def convert_onnx(path: Path) -> Network:
         # Many newer graphs convert as they are, so failing to lower one is not yet an error.
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, _NEWEST_CONVERTIBLE_OPSET)
+    _spell_out_padding(model)
     _take_log_of_softmax(model)
     with refusing(f"cannot convert {path} to torch for its gradients"), warnings.catch_warnings(action="ignore"):
         module = onnx2torch.convert(model)
@@ -39,6 +40,21 @@ def convert_onnx(path: Path) -> Network:
     warnings.filterwarnings("ignore", "Using a non-tuple sequence", UserWarning, "onnx2torch")
     dtype = torch.from_numpy(np.empty(0, graph.feed(signature).dtype)).dtype
     return Network(str(path), module, declared=declared, dtype=dtype)
+
+
+def _spell_out_padding(model: onnx.ModelProto) -> None:
+    """onnx2torch lacks `auto_pad`, whose meaning at a stride of 1 does not depend on the image size."""
+    for node in model.graph.node:
+        if node.op_type != "Conv":
+            continue
+        given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
+        same, kernel = given.get("auto_pad", b"").startswith(b"SAME"), np.array(given.get("kernel_shape", ()))
+        if same and kernel.size and set(given.get("strides", ())) <= {1}:
+            total = (kernel - 1) * given.get("dilations", 1)
+            before = total // 2 if given.pop("auto_pad") == b"SAME_UPPER" else total - total // 2
+            given["pads"] = [*before.tolist(), *(total - before).tolist()]
+            del node.attribute[:]
+            node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in given.items())
 
 
 def _take_log_of_softmax(model: onnx.ModelProto) -> None:

@@ -25,6 +25,10 @@ class OnnxGraph:
         self.path = path
         with refusing(f"{path} is not a readable ONNX file"):
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
+        if not self.model.graph.node:
+            raise InputError(f"{path} is not a readable ONNX file: it holds no graph")
+        entries = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
+        self._weight_files = sorted({path.parent / entry.value for entry in entries if entry.key == "location"})
         weights = {tensor.name for tensor in self.model.graph.initializer}
         inputs = [value for value in self.model.graph.input if value.name not in weights]
         if len(inputs) != 1:
@@ -58,10 +62,8 @@ class OnnxGraph:
 
     def digest(self) -> str:
         """Of the file, and of the files beside it that hold its weights."""
-        entries = (entry for tensor in self.model.graph.initializer for entry in tensor.external_data)
-        beside = sorted({self.path.parent / entry.value for entry in entries if entry.key == "location"})
         digest = xxhash.xxh3_128()
-        for path in (self.path, *beside):
+        for path in (self.path, *self._weight_files):
             with path.open("rb") as file:
                 while block := file.read(2**22):
                     digest.update(block)

@@ -42,7 +42,7 @@ class OnnxTarget(LocalTarget):
             self._outputs = [options.output]
         with refusing(f"onnxruntime cannot load {path}"):
             self._session = _start_session(source, options.device)
-            self.digest = OnnxGraph(path).digest() if isinstance(source, bytes) else graph.digest()
+            self.digest = graph.digest()
 
     def _run(self, batch: NDArray[Any]) -> Any:
         return dict(zip(self._outputs, self._session.run(self._outputs, {self._input: batch}), strict=True))

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from feint.devices import check_device
+from feint.devices import check_device, pick_device
 from feint.errors import InputError
 from feint.images import Shape
 from feint.targets.base import ModelOptions, Target
@@ -41,7 +41,7 @@ def open_target(model: Any, options: ModelOptions, server: "ServerOptions | None
 
 
 def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str, "nn.Module"]:
-    """A name, and a frozen module on the CPU, differentiable from float NCHW images of `shape` in [0, 1] to logits."""
+    """A name, and a frozen module on `options.device`, from float NCHW images of `shape` in [0, 1] to logits."""
     from feint.targets.surrogate import as_surrogate
 
     if isinstance(model, str) and _URL.match(model):
@@ -55,7 +55,7 @@ def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str
         if callable(found):
             raise InputError(f"a surrogate needs gradients, so {name} must be a torch module, not a plain callable")
         network = found
-    return network.name, as_surrogate(network, shape)
+    return network.name, as_surrogate(network, shape, pick_device(options.device))
 
 
 def _open(model: Any, options: ModelOptions, server: "ServerOptions | None") -> Target:
@@ -78,7 +78,7 @@ def _open(model: Any, options: ModelOptions, server: "ServerOptions | None") -> 
 def _load(model: Any, options: ModelOptions) -> "tuple[str, Network | Any]":
     """A name, with a Network for whatever torch runs and otherwise a callable."""
     if not isinstance(model, str | os.PathLike):
-        return _from_object(name_of(model), model)
+        return _from_object(name_of(model), model, options)
     written = os.fspath(model)
     if written.startswith(("timm:", "hf:")):
         from feint.targets.hubs import load_from_hub
@@ -86,11 +86,11 @@ def _load(model: Any, options: ModelOptions) -> "tuple[str, Network | Any]":
         return written, load_from_hub(written, offline=options.offline)
     if match := _PYTHON_NAME.fullmatch(written):
         path = _existing(match[1])
-        return _from_object(written, load_object(path, match[2]), code=path.read_bytes())
+        return _from_object(written, load_object(path, match[2]), options, code=path.read_bytes())
     if exported := _model_file(model, ".pt2"):
         from feint.targets.exported import load_exported
 
-        return written, load_exported(exported)
+        return written, load_exported(exported, pick_device(options.device))
     if written.endswith(".py"):
         raise InputError(f"say which object in the file is the model, as in {written}:model")
     if written.lower().endswith(_WEIGHTS_ALONE):
@@ -98,7 +98,7 @@ def _load(model: Any, options: ModelOptions) -> "tuple[str, Network | Any]":
     raise InputError(f"a model is x.onnx, x.pt2, timm:NAME, hf:OWNER/NAME, a URL or file.py:NAME, not {written!r}")
 
 
-def _from_object(name: str, model: Any, code: bytes = b"") -> "tuple[str, Network | Any]":
+def _from_object(name: str, model: Any, options: ModelOptions, code: bytes = b"") -> "tuple[str, Network | Any]":
     # An object can only be torch's if torch has been imported.
     if torch := sys.modules.get("torch"):
         if isinstance(model, torch.nn.Module):
@@ -108,7 +108,7 @@ def _from_object(name: str, model: Any, code: bytes = b"") -> "tuple[str, Networ
         if isinstance(model, torch.export.ExportedProgram):
             from feint.targets.exported import from_program
 
-            return name, from_program(name, model)
+            return name, from_program(name, model, pick_device(options.device))
     if isinstance(model, type):
         raise InputError(f"{name} is a class; the model must be an instance of it, with its weights loaded")
     if not callable(model):

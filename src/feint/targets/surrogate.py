@@ -66,16 +66,16 @@ class Surrogate(nn.Module):
             self._to_logits = _from_probabilities
 
 
-def as_surrogate(network: Network, shape: Shape) -> nn.Module:
+def as_surrogate(network: Network, shape: Shape, device: torch.device) -> nn.Module:
     """Tried once here, so that a surrogate that cannot work is refused before any query."""
     if not network.input_type().is_floating_point:
         raise InputError(f"a surrogate needs gradients, but {network.name} takes whole numbers")
     failure = f"the surrogate {network.name} fails on images of shape {shape}"
     with refusing(failure), torch.inference_mode(False), torch.enable_grad():
-        surrogate = Surrogate(network, shape).cpu().eval()
+        surrogate = Surrogate(network, shape).to(device).eval()
         for weight in surrogate.parameters():
             weight.requires_grad_(False)
-        images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).requires_grad_()
+        images = torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)).to(device).requires_grad_()
         sample = surrogate(images)
         if not sample.requires_grad or torch.autograd.grad(sample.sum(), images, allow_unused=True)[0] is None:
             raise InputError(f"a surrogate needs gradients, but none flow through {network.name}")
