@@ -16,12 +16,9 @@ class Judge:
     def __init__(self, threat: Threat, originals: Pixels, goals: Ints, oracle: Oracle, journal: Journal) -> None:
         self._threat, self._originals, self._goals = threat, originals, goals
         self._oracle, self._journal = oracle, journal
-        self.successes = journal.successes()
-        self.levels = np.full(len(originals), np.inf)
-        """The distance of each image's best example, in grey levels."""
-        self.levels[list(self.successes)] = [success.levels for success in self.successes.values()]
-        self.tried = self._flags("tried")
-        self.errors = self._flags("errors")
+        self.latest: list[int] = []
+        """The images with a new success, for whoever wants to check them and clear this."""
+        journal.mirror(self._load)
 
     def consider(self, pixels: Pixels, owners: Ints, answers: Answers, stage: str) -> None:
         """Keep each answered query that is its owner's first example or, when minimising, a closer one."""
@@ -29,28 +26,66 @@ class Judge:
         self._flag("tried", self.tried, owners[owned])
         self._flag("errors", self.errors, owners[owned & (answers.labels == INVALID)])
         wanted = owned & (self._threat.minimise | np.isinf(self.levels[owners]))
-        rows = np.flatnonzero(wanted & answers.meet(self._goals[owners], self._threat.targeted))
+        rows = np.flatnonzero(wanted & self.fooled(owners, answers))
         if not len(rows):
             return
         rows = rows[self._threat.allows(self._originals[owners[rows]], pixels[rows])]
         levels = self._threat.levels_between(self._originals[owners[rows]], pixels[rows])
         for row, distance in zip(rows, levels.tolist(), strict=True):
             image = int(owners[row])
+            best = self.unconfirmed.get(image) or self.successes.get(image)
             # At distance 0 the model has contradicted itself, and nothing was attacked.
-            if 0 < distance < self.levels[image] and (self._threat.minimise or image not in self.successes):
+            if distance > 0 and (best is None or (self._threat.minimise and distance < best.levels)):
                 self._accept(image, pixels[row], answers[row : row + 1], distance, stage)
 
-    def example(self, image: int) -> Pixels:
-        return np.frombuffer(self._journal.example(image), np.uint8).reshape(self._originals.shape[1:])
+    def fooled(self, images: Ints, answers: Answers) -> Bools:
+        return answers.meet(self._goals[images], self._threat.targeted)
+
+    def example(self, image: int, *, confirmed: bool = True) -> Pixels:
+        pixels = self._journal.example(image, confirmed=confirmed)
+        return np.frombuffer(pixels, np.uint8).reshape(self._originals.shape[1:])
+
+    def doubt(self) -> None:
+        """The model is random: every success, past or future, waits in `unconfirmed` for a `rule`."""
+        with self._journal.transaction():
+            self._journal.note("model", {"random": True})
+            for image, success in self.successes.items():
+                self._journal.keep_success(success, self._journal.example(image), confirmed=False)
+                self._journal.drop_success(image, confirmed=True)
+            self._load()
+
+    def rule(self, image: int, *, confirmed: bool) -> None:
+        with self._journal.transaction():
+            success = self.unconfirmed.pop(image)
+            if confirmed:
+                self._keep(success, self._journal.example(image, confirmed=False))
+            self._journal.drop_success(image, confirmed=False)
 
     def _accept(self, image: int, pixels: Pixels, answer: Answers, levels: float, stage: str) -> None:
         label = int(answer.labels[0])
-        confidence = None if answer.scores is None else math.exp(answer.scores[0, label])
+        confidence = None if answer.scores is None else min(1, math.exp(answer.scores[0, label]))
         success = Success(image, label, confidence, levels, stage, self._oracle.charges[image], self._oracle.total)
         if first := self.successes.get(image):
             success = success._replace(own_queries=first.own_queries, total_queries=first.total_queries)
-        self._journal.keep_success(success, pixels.tobytes())
-        self.successes[image], self.levels[image] = success, levels
+        if self.doubting:
+            self._journal.keep_success(success, pixels.tobytes(), confirmed=False)
+            self.unconfirmed[image] = success
+        else:
+            self._keep(success, pixels.tobytes())
+            self.latest.append(image)
+
+    def _keep(self, success: Success, pixels: bytes) -> None:
+        self._journal.keep_success(success, pixels)
+        self.successes[success.image], self.levels[success.image] = success, success.levels
+
+    def _load(self) -> None:
+        self.doubting = bool(self._journal.notes("model").get("random"))
+        self.successes, self.unconfirmed = self._journal.successes(), self._journal.successes(confirmed=False)
+        self.latest = [image for image in self.latest if image in self.successes]
+        self.levels = np.full(len(self._originals), np.inf)
+        """The distance of each image's best example, in grey levels."""
+        self.levels[list(self.successes)] = [success.levels for success in self.successes.values()]
+        self.tried, self.errors = self._flags("tried"), self._flags("errors")
 
     def _flags(self, section: str) -> Bools:
         flags = np.zeros(len(self._originals), bool)

@@ -10,14 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from feint.attacks import Attack, build_attack
 from feint.auditing import options
 from feint.auditing.conduct import conduct
 from feint.auditing.plan import QUERIES_PER_IMAGE, Plan
-from feint.images import read_images
-from feint.report import write_run_reports
+from feint.auditing.preview import preview
+from feint.images import ImageSet, read_images
 from feint.runs import Result, RunFolder
-from feint.targets import ModelOptions, open_surrogate, open_target
+from feint.targets import ModelOptions, Target, open_surrogate, open_target
+from feint.targets.http import Remote, ServerOptions
 from feint.threat import Threat
 
 
@@ -48,9 +51,21 @@ def audit(
     size: int | str | None = None,
     output: str | None = None,
     threshold: float = 0.5,
+    confirm: str = "4/5",
+    batch_size: int | None = None,
+    protocol: str | None = None,
+    concurrency: int = ServerOptions.concurrency,
+    rate: float | None = None,
+    timeout: float = ServerOptions.timeout,
+    retries: int = ServerOptions.retries,
+    headers: Mapping[str, str] | None = None,
+    ca_bundle: str | Path | None = None,
+    form_field: str | None = None,
+    abstain: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     device: str = "auto",
+    dry_run: bool = False,
     report_images: bool = True,
     progress: bool = True,
     command: str | None = None,
@@ -58,9 +73,12 @@ def audit(
     """Attack `model` on `images` and return the result. The options are those of `feint audit`.
 
     With `out`, the run is kept there and the same call resumes it. Without, it lasts as long as the result.
+    `headers` maps a header's name to the environment variable that holds its value.
+    With `dry_run`, nothing is sent or written, and the result's `data` is the plan.
     """
     started = time.monotonic()
-    options.check_counts(budget=budget, limit=limit, seed=seed)
+    options.check_counts(budget=budget, limit=limit, seed=seed, batch_size=batch_size)
+    repeats = options.parse_confirm(confirm)
     deadline = started + options.parse_duration(max_time)
     bound = options.default_bound(norm) if eps is None else eps
     threat = Threat.parse(norm, bound, targeted=target is not None)
@@ -75,16 +93,19 @@ def audit(
         std=options.parse_channels("--std", std),
         size=options.parse_size(size),
         output=output,
-        threshold=threshold,
+        threshold=options.parse_threshold(threshold),
         class_names=class_names,
         device=device,
         offline=offline,
     )
+    server = ServerOptions(protocol, concurrency, rate, timeout, retries, headers or {}, ca_bundle, form_field, abstain)
 
-    with closing(open_target(model, model_options)) as audited:
+    with closing(open_target(model, model_options, server)) as audited:
         names = list(class_names) if class_names else audited.class_names
         cases = read_images(images, labels, fit=audited.fit, class_names=names, limit=limit, seed=seed)
+        cases = _share_class_names(audited, cases, names or cases.class_names)
         audited.prepare(cases.shape)
+        audited.batch_size = min(audited.batch_size, batch_size or audited.batch_size)
         like_cases = replace(audited.fit, channels=cases.shape[0], size=cases.shape[1:])
         plan = Plan(
             target=audited,
@@ -105,18 +126,31 @@ def audit(
             seed=seed,
             command=command,
             started=started,
+            confirm=repeats,
+            progress=progress,
+            report_images=report_images,
         )
         plan.check()
-        return _run(plan, out, progress=progress, report_images=report_images)
+        return Result(Path(out or ""), preview(plan)) if dry_run else _run(plan, out)
 
 
-def _run(plan: Plan, out: str | Path | None, *, progress: bool, report_images: bool) -> Result:
+def _share_class_names(target: Target, cases: ImageSet, names: list[str] | None) -> ImageSet:
+    """A server may answer with names. Where it always does, two classes of one name are one class."""
+    if not names or not isinstance(target, Remote):
+        return cases
+    target.class_names = names
+    if not target.answers_by_name or cases.labels is None or cases.labels.max() >= len(names):
+        return cases
+    _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
+    return replace(cases, labels=first[inverse][cases.labels])
+
+
+def _run(plan: Plan, out: str | Path | None) -> Result:
     folder = RunFolder(Path(tempfile.mkdtemp(prefix="feint-") if out is None else out))
     keeper: object = folder
     try:
         with folder.claim(plan.identity()):
-            keeper = result = conduct(plan, folder, progress=progress)
-            write_run_reports(result, pictures=report_images)
+            keeper = result = conduct(plan, folder)
         return result
     finally:
         if out is None:

@@ -3,6 +3,7 @@
 import json
 import platform
 import time
+from dataclasses import asdict
 from importlib.metadata import version
 from typing import Any
 
@@ -11,6 +12,7 @@ from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline
 from feint.judge import Judge
 from feint.oracle import Journal
+from feint.report import write_run_reports
 from feint.runs import FORMAT, Result, RunFolder, picture_name, write_png
 from feint.runs.summary import summarise
 from feint.store import write_atomically
@@ -25,6 +27,8 @@ def write_result(
         write_png(folder.path / row["original"], plan.images.pixels[index])
         if row["file"]:
             write_png(folder.path / row["file"], judge.example(index))
+        elif judge.doubting:
+            (folder.path / "adversarial" / picture_name(row["id"])).unlink(missing_ok=True)
     summary = summarise(rows)
     seconds = journal.notes("progress").get("seconds", 0) + time.monotonic() - plan.started
     journal.note("progress", {"seconds": seconds})
@@ -41,7 +45,9 @@ def write_result(
         "images": rows,
     }
     write_atomically(folder.result, json.dumps(data, indent=1).encode())
-    return Result.load(folder.path)
+    result = Result.load(folder.path)
+    write_run_reports(result, pictures=plan.report_images)
+    return result
 
 
 def _rows(plan: Plan, baseline: Baseline, journal: Journal, judge: Judge, model_failed: bool) -> list[dict[str, Any]]:
@@ -51,11 +57,14 @@ def _rows(plan: Plan, baseline: Baseline, journal: Journal, judge: Judge, model_
     def status(index: int) -> str:
         if skipped[index]:
             return "skipped"
+        if not baseline.answered[index]:
+            return "untried"
         if not attacked[index]:
             return "error" if baseline.clean.labels[index] == INVALID else "misclassified"
         if index in judge.successes:
             return "broken"
-        if judge.errors[index] or model_failed:
+        # An example that could not be confirmed in time is no proof of robustness either.
+        if judge.errors[index] or index in judge.unconfirmed or model_failed:
             return "error"
         return "held" if judge.tried[index] else "untried"
 
@@ -90,13 +99,13 @@ def _queries(plan: Plan, journal: Journal) -> dict[str, Any]:
         "total": sum(count.reserved for count in stages.values()),
         "uncertain": sum(count.reserved - count.answered for count in stages.values()),
         "retried": sum(count.retried for count in stages.values()),
-        "by_stage": {stage: count.reserved for stage, count in stages.items()},
+        "by_stage": {stage: count.reserved for stage, count in stages.items() if count.reserved},
     }
 
 
 def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]:
     """Who attacked what, with which means."""
-    threat = baseline.threat
+    threat, random = baseline.threat, bool(journal.notes("model").get("random"))
     return {
         "threat": {
             "norm": threat.norm,
@@ -120,14 +129,15 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "output": journal.notes("output")["kind"],
             "classes": baseline.classes,
             "class_names": plan.class_names,
-            "random": False,
-            "confirm": None,
+            "threshold": plan.model_options.threshold,
+            "random": random,
+            "confirm": {"k": plan.confirm[0], "n": plan.confirm[1]} if random else None,
         },
         "data": {
             "name": plan.images_name,
             "digest": plan.images.digest(),
             "shape": plan.images.shape,
-            "fit": {key: getattr(plan.target.fit, key) for key in ("resize", "crop_share", "interpolation")},
+            "fit": {key: value for key, value in asdict(plan.target.fit).items() if key not in ("channels", "size")},
             "labelled": plan.images.labels is not None,
         },
     }

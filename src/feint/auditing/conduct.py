@@ -1,13 +1,16 @@
 """Runs a plan in a claimed folder: the clean check, the attack, the result."""
 
 import math
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 
 from feint.answers import Answers
 from feint.arena import Arena
+from feint.auditing import sameness
 from feint.auditing.conclusion import write_result
+from feint.auditing.confirmation import Confirmer, FoundRandom
 from feint.auditing.desk import AuditDesk
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline, take_baseline
@@ -18,55 +21,84 @@ from feint.oracle import Journal, Oracle, OutputReader
 from feint.runs import Result, RunFolder
 
 
-def conduct(plan: Plan, folder: RunFolder, *, progress: bool) -> Result:
-    with closing(Journal(folder.journal)) as journal:
-        reader = OutputReader(**journal.notes("output") or {"access": plan.access})
-        oracle = Oracle(plan.target, journal, reader, plan.budget)
-        if oracle.remaining < 0:
-            raise InputError(f"{folder.path} has already spent {oracle.total} queries, more than --budget")
-        baseline = _begin(plan, folder, oracle, journal)
-        judge = Judge(baseline.threat, plan.images.pixels, baseline.goals, oracle, journal)
-        oracle.witness, oracle.deadline = judge.consider, plan.deadline
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during the attack. `result` is what had been found by then."""
 
-        try:
-            with progress_bar(plan.budget, int(baseline.attacked.sum()), enabled=progress) as bar:
-                desk = AuditDesk(oracle, judge, journal, baseline.attacked, plan.images.shape, bar)
-                stopped = _attack(plan, _arena(plan, baseline, folder, desk), journal)
-        except (ModelError, KeyboardInterrupt) as failure:
-            stopped = "model" if isinstance(failure, ModelError) else "interrupt"
-            write_result(plan, baseline, folder, journal, judge, stopped)
-            raise
+    def __init__(self, result: Result) -> None:
+        super().__init__()
+        self.result = result
+
+
+def conduct(plan: Plan, folder: RunFolder) -> Result:
+    with closing(Journal(folder.journal)) as journal:
+        fresh = {"access": plan.access, "classes": plan.classes, "threshold": plan.model_options.threshold}
+        oracle = Oracle(plan.target, journal, OutputReader(**journal.notes("output") or fresh), plan.budget)
+        if oracle.total > plan.budget:
+            raise InputError(f"{folder.path} has already spent {oracle.total} queries, more than --budget")
+        if oracle.total and not plan.target.digest:
+            sameness.refuse_changed_model(plan, oracle, journal)
+        with _replaceable_if_refused(folder, oracle):
+            baseline = take_baseline(plan, oracle, journal)
+            judge = Judge(baseline.threat, plan.images.pixels, baseline.goals, oracle, journal)
+            try:
+                stopped = _attack(plan, baseline, folder, oracle, judge, journal)
+            except (ModelError, KeyboardInterrupt) as failure:
+                journal.recover()
+                if isinstance(failure, ModelError):
+                    write_result(plan, baseline, folder, journal, judge, "model")
+                    raise
+                raise Interrupted(write_result(plan, baseline, folder, journal, judge, "interrupt")) from None
         return write_result(plan, baseline, folder, journal, judge, stopped)
 
 
-def _begin(plan: Plan, folder: RunFolder, oracle: Oracle, journal: Journal) -> Baseline:
+@contextmanager
+def _replaceable_if_refused(folder: RunFolder, oracle: Oracle) -> Iterator[None]:
+    """Bad input that shows before the attack has asked anything should not use up the folder."""
     try:
-        baseline = take_baseline(plan, oracle)
+        yield
     except InputError:
-        if not journal.notes("progress"):
+        if (+oracle.ledger.by_stage).keys() <= {"clean", sameness.STAGE} and not folder.result.exists():
             folder.mark_refused()
         raise
-    except Stop:
-        raise InputError("interrupted queries left too little of the budget for the clean check; raise it") from None
-    journal.note("progress", {"begun": True})
-    if plan.threat.mask is not None:
-        folder.store.save("mask", {"mask": plan.threat.mask})
-    return baseline
 
 
-def _attack(plan: Plan, arena: Arena, journal: Journal) -> str:
+def _attack(plan: Plan, baseline: Baseline, folder: RunFolder, oracle: Oracle, judge: Judge, journal: Journal) -> str:
     """Run the attack, unless it has already finished with this budget. Returns why it stopped."""
     finished = journal.notes("progress").get("finished", {"budget": -math.inf})
     if finished["budget"] >= plan.budget:
         return str(finished["stopped"])
+    if plan.threat.mask is not None:
+        folder.store.save("mask", {"mask": plan.threat.mask})
+    seen_random = journal.notes("model").get("seen_random")
+    if not judge.doubting and (seen_random or sameness.looks_random(plan, oracle, journal, baseline.clean)):
+        judge.doubt()
+    oracle.witness = judge.consider
+    confirmer = Confirmer(plan, oracle, judge, baseline.attacked)
+    with progress_bar(plan.budget, int(baseline.attacked.sum()), enabled=plan.progress) as bar:
+        desk = AuditDesk(oracle, judge, confirmer, journal, baseline.attacked, plan.images.shape, bar)
+        arena, stopped = _arena(plan, baseline, folder, desk), None
+        while stopped is None:
+            with suppress(FoundRandom):
+                stopped = _run_once(plan, arena, oracle, confirmer)
+    if stopped != "time":
+        journal.note("progress", {"finished": {"budget": plan.budget, "stopped": stopped}})
+    return stopped
+
+
+def _run_once(plan: Plan, arena: Arena, oracle: Oracle, confirmer: Confirmer) -> str:
+    confirmer.review()
+    oracle.deadline = plan.deadline
     try:
         if len(arena.unsolved()) and arena.remaining:
             plan.attack.run(arena)
         stopped = "done" if arena.remaining or not len(arena.unsolved()) else "budget"
+    except FoundRandom:
+        raise
     except Stop as stop:
         stopped = stop.reason
-    if stopped != "time":
-        journal.note("progress", {"finished": {"budget": plan.budget, "stopped": stopped}})
+    finally:
+        oracle.deadline = math.inf
+    confirmer.review(final=True)
     return stopped
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from feint.answers import Answers
+from feint.auditing.confirmation import Confirmer
 from feint.auditing.progress import ProgressBar
 from feint.judge import Judge
 from feint.oracle import NOBODY, Journal, Oracle
@@ -16,6 +17,7 @@ from feint.threat import Bools, Floats, Ints, Pixels
 class AuditDesk:
     oracle: Oracle
     judge: Judge
+    confirmer: Confirmer
     journal: Journal
     attacked: Bools
     shape: tuple[int, ...]
@@ -25,14 +27,21 @@ class AuditDesk:
         if pixels.dtype != np.uint8 or pixels.shape[1:] != self.shape:
             raise ValueError(f"a query is uint8 of shape (N, *{self.shape}), not {pixels.dtype} of {pixels.shape}")
         owners = np.full(len(pixels), NOBODY) if owners is None else np.asarray(owners, np.int64)
-        if owners.shape != (len(pixels),) or (owners < NOBODY).any():
+        if owners.shape != (len(pixels),) or ((owners < NOBODY) | (owners >= len(self.attacked))).any():
             raise ValueError("give one owner, the index of an audited image, for each query")
         answers = self.oracle.ask(pixels, np.where(self.attacked[owners], owners, NOBODY), stage)
+        # An attack that took a fluke for a success would give the image up.
+        for image, (example, dissent) in self.confirmer.review().items():
+            rows = [row for row in np.flatnonzero(owners == image) if np.array_equal(pixels[row], example)]
+            answers.labels[rows] = dissent.labels
+            if answers.scores is not None:
+                answers.scores[rows] = dissent.scores
         self.tick(stage)
         return answers
 
     def spent(self) -> int:
-        return self.oracle.total
+        """Without the repeats of successes, which are paid from what `remaining` already leaves out."""
+        return self.oracle.total - self.confirmer.spent
 
     def remaining(self) -> int:
         return self.oracle.remaining

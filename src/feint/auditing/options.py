@@ -21,10 +21,24 @@ def default_bound(norm: str) -> str:
     return "8/255"
 
 
-def check_counts(*, budget: int | None, limit: int | None, seed: int) -> None:
-    for option, value, least in (("--budget", budget, 1), ("--limit", limit, 1), ("--seed", seed, 0)):
+def check_counts(*, budget: int | None, limit: int | None, seed: int, batch_size: int | None = None) -> None:
+    counts = (("--budget", budget, 1), ("--limit", limit, 1), ("--seed", seed, 0), ("--batch-size", batch_size, 1))
+    for option, value, least in counts:
         if value is not None and not (isinstance(value, int | np.integer) and value >= least):
             raise InputError(f"{option} is a whole number from {least}, not {value!r}")
+
+
+def parse_confirm(confirm: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([1-9]\d?)/([1-9]\d?)", str(confirm))
+    if not match or int(match[1]) > int(match[2]):
+        raise InputError(f"--confirm is k/n, such as 4/5, with k at most n and n under 100, not {confirm!r}")
+    return int(match[1]), int(match[2])
+
+
+def parse_threshold(threshold: float) -> float:
+    if not 0 < threshold < 1:
+        raise InputError(f"--threshold is a probability between 0 and 1, not {threshold!r}")
+    return float(threshold)
 
 
 def parse_duration(duration: float | str | None) -> float:

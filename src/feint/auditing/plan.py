@@ -7,6 +7,7 @@ import xxhash
 
 from feint.attacks import Attack
 from feint.auditing.goals import check_goal
+from feint.auditing.repeats import Allowance
 from feint.errors import InputError
 from feint.images import ImageSet
 from feint.targets import ModelOptions, Target
@@ -40,6 +41,14 @@ class Plan:
     seed: int
     command: str | None
     started: float
+    confirm: tuple[int, int]
+    """A random model's success must fool it in k of n repeats."""
+    progress: bool
+    report_images: bool
+
+    @property
+    def allowance(self) -> Allowance:
+        return Allowance.of(int(self.budget), len(self.images))
 
     def check(self) -> None:
         if self.budget < len(self.images):
@@ -56,6 +65,7 @@ class Plan:
         return {
             "model": self.target.digest or self.target.name,
             "preprocessing": [fed.layout, fed.scale, fed.mean, fed.std],
+            "reading of the output": [fed.output, fed.threshold, self.confirm],
             "image set": self.images.digest(),
             "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, mask],
             "attack": [self.attack.name, self.attack_settings()],

@@ -1,14 +1,14 @@
 """The checks that come before the budget is spent."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from feint.answers import INVALID, Answers
 from feint.auditing.goals import resolve_goals
 from feint.auditing.plan import Plan
-from feint.errors import InputError
-from feint.oracle import Oracle
+from feint.errors import BudgetSpent, InputError, ModelError
+from feint.oracle import Journal, Oracle
 from feint.threat import Bools, Ints, Threat
 
 _FEWEST_TO_CALL_CHANCE = 20
@@ -23,6 +23,8 @@ class Baseline:
     labels: Ints
     goals: Ints
     classes: int
+    answered: Bools
+    """False where failed requests used up the budget before the image had its answer."""
 
     @property
     def skipped(self) -> Bools:
@@ -33,24 +35,44 @@ class Baseline:
         return (self.clean.labels == self.labels) & (self.labels >= 0) & ~self.skipped  # type: ignore[no-any-return]
 
 
-def take_baseline(plan: Plan, oracle: Oracle) -> Baseline:
+def take_baseline(plan: Plan, oracle: Oracle, journal: Journal) -> Baseline:
     images = plan.images
-    clean = oracle.ask(images.pixels, np.arange(len(images)), "clean")
-    if (clean.labels == INVALID).all():
-        raise InputError("the model answered NaN for every clean image; check --scale, --layout, --mean and --std")
+    clean, answered = _ask_clean(plan, oracle)
+    if (clean.labels < 0).all():
+        raise InputError(
+            "the model answered NaN, or abstained, for every clean image; check --scale, --layout, --mean and --std"
+        )
     labels = clean.labels if images.labels is None else images.labels
     classes = _count_classes(plan, oracle, clean, labels)
     if images.labels is not None:
-        _refuse_chance_accuracy(float(np.mean(clean.labels == labels)), len(labels), classes)
+        _refuse_chance_accuracy((clean.labels == labels)[answered], classes)
     goals = resolve_goals(plan.goal, labels, images.targets, classes, plan.class_names)
-    return Baseline(replace(plan.threat, access=oracle.reader.access or "label"), clean, labels, goals, classes)
+    # From here on, a label beyond the classes is an invalid answer.
+    oracle.reader.classes = classes
+    journal.note("output", asdict(oracle.reader))
+    threat = replace(plan.threat, access=oracle.reader.access or "label")
+    return Baseline(threat, clean, labels, goals, classes, answered)
+
+
+def _ask_clean(plan: Plan, oracle: Oracle) -> tuple[Answers, Bools]:
+    pixels = plan.images.pixels
+    everyone = np.arange(len(pixels))
+    try:
+        return oracle.ask(pixels, everyone, "clean"), np.ones(len(pixels), bool)
+    except BudgetSpent:
+        rows, answers = oracle.recall(pixels)
+    if not len(rows):
+        raise ModelError("failed requests used up the budget before any was answered; raise --budget to carry on")
+    places = np.full(len(pixels), len(rows))
+    places[rows] = np.arange(len(rows))
+    return Answers.join([answers, oracle.reader.blank(np.array([INVALID]))])[places], places < len(rows)
 
 
 def _count_classes(plan: Plan, oracle: Oracle, clean: Answers, labels: Ints) -> int:
     told = oracle.reader.classes
     if told and plan.classes and told != plan.classes:
-        raise InputError(f"the model returns {told} scores, but --classes gives {plan.classes}")
-    classes = told or plan.classes or len(plan.class_names or ())
+        raise InputError(f"the model has {told} classes, but --classes gives {plan.classes}")
+    classes = told or len(plan.class_names or ())
     if not classes:
         raise InputError("the model returns only labels, so give the number of classes or their names with --classes")
     if (highest := int(max(labels.max(), clean.labels.max()))) >= classes:
@@ -58,9 +80,9 @@ def _count_classes(plan: Plan, oracle: Oracle, clean: Answers, labels: Ints) -> 
     return classes
 
 
-def _refuse_chance_accuracy(accuracy: float, images: int, classes: int) -> None:
-    chance = 1 / classes
-    if images >= _FEWEST_TO_CALL_CHANCE and accuracy < chance + 0.1 * (1 - chance):
+def _refuse_chance_accuracy(correct: Bools, classes: int) -> None:
+    chance, accuracy = 1 / classes, correct.mean()
+    if len(correct) >= _FEWEST_TO_CALL_CHANCE and accuracy < chance + 0.1 * (1 - chance):
         raise InputError(
             f"clean accuracy is {accuracy:.1%}, near chance, so an audit would mean nothing;"
             " check --scale, --layout, --mean and --std, and the order of the classes"

@@ -2,8 +2,9 @@
 
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,13 +12,18 @@ _SCHEMA = """
 CREATE TABLE IF NOT EXISTS stages (
     stage TEXT PRIMARY KEY, reserved INTEGER NOT NULL, answered INTEGER NOT NULL, retried INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS charges (image INTEGER PRIMARY KEY, queries INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS answers (digest BLOB NOT NULL UNIQUE, label INTEGER NOT NULL, scores BLOB);
+CREATE TABLE IF NOT EXISTS answers (
+    number INTEGER PRIMARY KEY, digest BLOB NOT NULL, label INTEGER NOT NULL, scores BLOB);
+CREATE TABLE IF NOT EXISTS lookup (digest BLOB PRIMARY KEY, number INTEGER NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS successes (
-    image INTEGER PRIMARY KEY, answer INTEGER, confidence REAL, levels REAL, stage TEXT,
-    own_queries INTEGER, total_queries INTEGER, pixels BLOB);
+    image INTEGER, answer INTEGER, confidence REAL, levels REAL, stage TEXT, own_queries INTEGER,
+    total_queries INTEGER, confirmed INTEGER, pixels BLOB, PRIMARY KEY (image, confirmed));
 CREATE TABLE IF NOT EXISTS notes (section TEXT, key TEXT, value TEXT, PRIMARY KEY (section, key));
 """
 _LOOKUP_CHUNK = 900  # under SQLite's smallest limit on parameters
+MOST_RECENT = 50_000
+"""Answers wait in memory for a place in `lookup` until there are this many. Indexing each batch as it comes would
+rewrite a page of the file for every query."""
 
 StoredAnswer = tuple[bytes, int, bytes | None]
 
@@ -45,23 +51,51 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None)
-        self._db.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL;" + _SCHEMA)
+        try:
+            self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; BEGIN; {_SCHEMA} COMMIT;")
+        except BaseException:
+            self._db.close()
+            raise
+        self._mirrors: list[Callable[[], None]] = []
+        self.mirror(self._load_recent)
 
     def close(self) -> None:
         self._db.close()
+        self._mirrors.clear()
+
+    def mirror(self, load: Callable[[], None]) -> None:
+        """Call `load`, which copies from the journal into memory, now and after every rollback."""
+        self._mirrors.append(load)
+        load()
+
+    def recover(self) -> None:
+        """After an exception, which Ctrl-C can raise anywhere, bring memory back to what was committed."""
+        self._db.rollback()
+        self._db.execute("PRAGMA synchronous=FULL")
+        for load in self._mirrors:
+            load()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *, flush: bool = True) -> Iterator[None]:
+        """Without `flush`, a commit outlives the process at once, and a power cut after the next flush."""
         if self._db.in_transaction:
             yield
             return
-        with self._db:
+        try:
+            if not flush:
+                self._db.execute("PRAGMA synchronous=NORMAL")
             self._db.execute("BEGIN")
             yield
+            self._db.commit()
+            if not flush:
+                self._db.execute("PRAGMA synchronous=FULL")
+        except BaseException:
+            self.recover()
+            raise
 
     def count(self, stage: str, *, reserved: int = 0, answered: int = 0, retried: int = 0) -> None:
         self._db.execute(
-            "INSERT INTO stages VALUES (:stage, :reserved, :answered, :retried) ON CONFLICT DO UPDATE SET"
+            "INSERT INTO stages VALUES (:stage, :reserved, :answered, :retried) ON CONFLICT (stage) DO UPDATE SET"
             " reserved = reserved + :reserved, answered = answered + :answered, retried = retried + :retried",
             {"stage": stage, "reserved": reserved, "answered": answered, "retried": retried},
         )
@@ -71,7 +105,7 @@ class Journal:
 
     def charge(self, queries_by_image: Iterable[tuple[int, int]]) -> None:
         self._db.executemany(
-            "INSERT INTO charges VALUES (?, ?) ON CONFLICT DO UPDATE SET queries = queries + excluded.queries",
+            "INSERT INTO charges VALUES (?, ?) ON CONFLICT (image) DO UPDATE SET queries = queries + excluded.queries",
             queries_by_image,
         )
 
@@ -79,28 +113,49 @@ class Journal:
         return dict(self._db.execute("SELECT * FROM charges"))
 
     def keep_answers(self, answers: Iterable[StoredAnswer]) -> None:
-        self._db.executemany("INSERT OR IGNORE INTO answers VALUES (?, ?, ?)", answers)
+        """Every answer is kept, but an image's first is the one that is found."""
+        answers, first = list(answers), self.last_answer + 1
+        with self.transaction():
+            self._db.executemany("INSERT INTO answers VALUES (NULL, ?, ?, ?)", answers)
+            self.last_answer += len(answers)
+            for number, answer in zip(count(first), answers):
+                self._recent.setdefault(answer[0], number)
+            if self.last_answer - self._indexed >= MOST_RECENT:
+                self._db.executemany("INSERT OR IGNORE INTO lookup VALUES (?, ?)", sorted(self._recent.items()))
+                self.note("journal", {"indexed": self.last_answer})
+                self._load_recent()
 
-    def find_answers(self, digests: Sequence[bytes]) -> Iterator[StoredAnswer]:
-        for start in range(0, len(digests), _LOOKUP_CHUNK):
-            chunk = digests[start : start + _LOOKUP_CHUNK]
-            yield from self._db.execute(f"SELECT * FROM answers WHERE digest IN ({','.join('?' * len(chunk))})", chunk)
+    def find_answers(self, digests: Sequence[bytes], up_to: float = float("inf")) -> Iterator[StoredAnswer]:
+        """`up_to` is an earlier `last_answer`, to leave out what was kept since."""
+        numbers = [number for number in self._numbers(digests).values() if number <= up_to]
+        return self._select("SELECT digest, label, scores FROM answers WHERE number", numbers)
 
-    def keep_success(self, success: Success, pixels: bytes) -> None:
-        self._db.execute("INSERT OR REPLACE INTO successes VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*success, pixels))
+    def amend_answer(self, answer: StoredAnswer) -> None:
+        digest, label, scores = answer
+        for number in self._numbers([digest]).values():
+            self._db.execute("UPDATE answers SET label = ?, scores = ? WHERE number = ?", (label, scores, number))
 
-    def successes(self) -> dict[int, Success]:
-        rows = self._db.execute(f"SELECT {', '.join(Success._fields)} FROM successes")
+    def keep_success(self, success: Success, pixels: bytes, *, confirmed: bool = True) -> None:
+        """An image has at most one confirmed success, and one that waits to be."""
+        row = (*success, confirmed, pixels)
+        self._db.execute("INSERT OR REPLACE INTO successes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+    def drop_success(self, image: int, *, confirmed: bool) -> None:
+        self._db.execute("DELETE FROM successes WHERE image = ? AND confirmed = ?", (image, confirmed))
+
+    def successes(self, *, confirmed: bool = True) -> dict[int, Success]:
+        rows = self._db.execute(f"SELECT {', '.join(Success._fields)} FROM successes WHERE confirmed = ?", (confirmed,))
         return {row[0]: Success(*row) for row in rows}
 
-    def example(self, image: int) -> bytes:
-        return bytes(self._db.execute("SELECT pixels FROM successes WHERE image = ?", (image,)).fetchone()[0])
+    def example(self, image: int, *, confirmed: bool = True) -> bytes:
+        rows = self._db.execute("SELECT pixels FROM successes WHERE image = ? AND confirmed = ?", (image, confirmed))
+        return bytes(rows.fetchone()[0])
 
     def note(self, section: str, values: dict[str, Any]) -> None:
         """Keep JSON values by key. A key that is noted again keeps its place and takes the new value."""
         with self.transaction():
             self._db.executemany(
-                "INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
+                "INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (section, key) DO UPDATE SET value = excluded.value",
                 [(section, key, json.dumps(value)) for key, value in values.items()],
             )
 
@@ -112,3 +167,21 @@ class Journal:
         """The notes of every section that starts with `prefix`, by the rest of its name."""
         names = [name for (name,) in self._db.execute("SELECT section FROM notes GROUP BY 1 ORDER BY min(rowid)")]
         return {name.removeprefix(prefix): self.notes(name) for name in names if name.startswith(prefix)}
+
+    def _load_recent(self) -> None:
+        self._indexed: int = self.notes("journal").get("indexed", 0)
+        self.last_answer: int = self._db.execute("SELECT coalesce(max(number), 0) FROM answers").fetchone()[0]
+        self._recent: dict[bytes, int] = dict(
+            self._db.execute("SELECT digest, number FROM answers WHERE number > ? ORDER BY 2 DESC", (self._indexed,))
+        )
+
+    def _numbers(self, digests: Sequence[bytes]) -> dict[bytes, int]:
+        numbers = {digest: self._recent[digest] for digest in self._recent.keys() & digests}
+        if self._indexed:
+            numbers.update(self._select("SELECT * FROM lookup WHERE digest", digests))
+        return numbers
+
+    def _select(self, query: str, keys: Sequence[Any]) -> Iterator[Any]:
+        for start in range(0, len(keys), _LOOKUP_CHUNK):
+            chunk = keys[start : start + _LOOKUP_CHUNK]
+            yield from self._db.execute(f"{query} IN ({','.join('?' * len(chunk))})", chunk).fetchall()

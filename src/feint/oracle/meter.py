@@ -1,110 +1,130 @@
 """The one way to ask the model: cached, reserved before it is sent, and on disk before it is used."""
 
 import math
-import time
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict
 
 import numpy as np
-import xxhash
 
 from feint.answers import Answers
-from feint.errors import BudgetSpent, OutOfTime
-from feint.oracle.journal import Journal
+from feint.errors import BudgetSpent, Stop
+from feint.oracle.courier import Courier
+from feint.oracle.journal import Journal, StoredAnswer
+from feint.oracle.ledger import Ledger
 from feint.oracle.outputs import OutputReader
+from feint.oracle.purchase import Purchase, Witness, check_time, decode, digests_of, encode
 from feint.targets import Target
+from feint.targets.http import Remote
 from feint.threat import Ints, Pixels
-
-NOBODY = -1
-"""The owner of a query that is not about one audited image."""
-
-Witness = Callable[[Pixels, Ints, Answers, str], None]
 
 
 class Oracle:
     def __init__(self, target: Target, journal: Journal, reader: OutputReader, budget: int) -> None:
         self._target, self._journal = target, journal
+        self.reader, self.ledger = reader, Ledger(journal, budget)
         self.deadline = math.inf
-        self.reader, self.budget = reader, budget
-        self.total = sum(count.reserved for count in journal.stages().values())
-        self.charges = Counter(journal.charges())
-        self.caching = True
         self.witness: Witness = lambda *_: None
         """Sees every answer. What it writes to the journal is committed together with that answer."""
+        self._last_reusable = math.inf
+        self._courier = None
+        if isinstance(target, Remote):
+            target.classes = target.classes or reader.classes
+            self._courier = Courier(target, self.ledger, journal)
+
+    @property
+    def budget(self) -> int:
+        return self.ledger.budget
+
+    @property
+    def total(self) -> int:
+        return self.ledger.total
 
     @property
     def remaining(self) -> int:
-        return self.budget - self.total
+        return self.ledger.remaining
+
+    @property
+    def charges(self) -> Counter[int]:
+        return self.ledger.charges
+
+    def stop_caching(self) -> None:
+        """Reuse no answer from now on. Earlier ones still are, so that a search regains its place by replay."""
+        self._last_reusable = self._journal.last_answer
 
     def check_time(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
+        check_time(self.deadline)
 
     def ask(self, pixels: Pixels, owners: Ints, stage: str, *, afresh: bool = False) -> Answers:
         """Answer every image. When the budget cannot cover them, answer the first ones and raise BudgetSpent."""
         self.check_time()
-        pixels = np.ascontiguousarray(pixels)
-        digests = [xxhash.xxh3_128_digest(image) for image in pixels.reshape(len(pixels), -1)]
-        if afresh or not self.caching:
+        digests = digests_of(pixels)
+        stored = {} if afresh else self._find(digests, self._last_reusable)
+        merging = math.isinf(self._last_reusable) and not afresh
+        if not stored and (not merging or len(set(digests)) == len(digests)):
             return self._buy(pixels, owners, digests, stage)
 
-        stored = {row[0]: row[1:] for row in self._journal.find_answers(digests)}
-        first_rows: dict[bytes, int] = {}
-        for row, digest in enumerate(digests):
-            if digest not in stored:
-                first_rows.setdefault(digest, row)
-        if len(first_rows) == len(digests):
-            return self._buy(pixels, owners, digests, stage)
-
-        paid = np.fromiter(first_rows.values(), np.int64)
+        paid = [row for row, digest in enumerate(digests) if digest not in stored]
+        if merging:
+            paid = sorted({digests[row]: row for row in reversed(paid)}.values())
+        paid_digests = [digests[row] for row in paid]
         try:
-            self._buy(pixels[paid], owners[paid], list(first_rows), stage)
-        finally:
-            stored |= {row[0]: row[1:] for row in self._journal.find_answers(list(first_rows))}
-            free = [row for row, digest in enumerate(digests) if digest in stored and first_rows.get(digest) != row]
-            if free:
-                with self._journal.transaction():
-                    self.witness(pixels[free], owners[free], _decode([stored[digests[row]] for row in free]), stage)
-        return _decode([stored[digest] for digest in digests])
+            bought = encode(paid_digests, self._buy(pixels[paid], owners[paid], paid_digests, stage))
+        except Stop:
+            self._show_free(pixels, owners, digests, stored | self._find(paid_digests), paid, stage)
+            raise
+        stored |= {answer[0]: answer for answer in bought}
+        self._show_free(pixels, owners, digests, stored, paid, stage)
+        by_row = dict(zip(paid, bought, strict=True))
+        return decode([by_row.get(row) or stored[digest] for row, digest in enumerate(digests)], self.reader)
+
+    def recall(self, pixels: Pixels) -> tuple[Ints, Answers]:
+        """The rows that the journal holds an answer to, and the first answer to each. Sends nothing."""
+        digests = digests_of(pixels)
+        stored = self._find(digests)
+        rows = [row for row, digest in enumerate(digests) if digest in stored]
+        return np.array(rows, np.int64), decode([stored[digests[row]] for row in rows], self.reader)
+
+    def amend(self, pixels: Pixels, answers: Answers) -> None:
+        """Replace the answers that a replay will get."""
+        for answer in encode(digests_of(pixels), answers):
+            self._journal.amend_answer(answer)
+
+    def _find(self, digests: list[bytes], up_to: float = math.inf) -> dict[bytes, StoredAnswer]:
+        return {answer[0]: answer for answer in self._journal.find_answers(digests, up_to)}
+
+    def _show_free(
+        self,
+        pixels: Pixels,
+        owners: Ints,
+        digests: list[bytes],
+        stored: dict[bytes, StoredAnswer],
+        paid: list[int],
+        stage: str,
+    ) -> None:
+        """A cache hit may have a new owner, for whom it has not been judged yet."""
+        free = sorted({row for row, digest in enumerate(digests) if digest in stored}.difference(paid))
+        if free:
+            answers = decode([stored[digests[row]] for row in free], self.reader)
+            with self._journal.transaction(flush=False):
+                self.witness(pixels[free], owners[free], answers, stage)
 
     def _buy(self, pixels: Pixels, owners: Ints, digests: list[bytes], stage: str) -> Answers:
-        parts, start = [Answers(np.empty(0, np.int64))], 0
-        while start < len(pixels):
+        purchase = Purchase(pixels, owners, digests, stage, self._journal, self.reader, self.witness)
+        try:
+            if self._courier:
+                self._courier.deliver(purchase, self.deadline)
+            else:
+                self._call(purchase)
+        finally:
+            purchase.close()
+        return purchase.answers()
+
+    def _call(self, purchase: Purchase) -> None:
+        start, count = 0, len(purchase.pixels)
+        while start < count:
             self.check_time()
-            if self.remaining <= 0:
+            if not self.remaining:
                 raise BudgetSpent
-            rows = slice(start, min(len(pixels), start + min(self._target.batch_size, self.remaining)))
-            self._reserve(owners[rows], stage)
-            output = self._target.predict(pixels[rows])
-            parts.append(self._record(pixels[rows], owners[rows], digests[rows], output, stage))
+            rows = slice(start, min(count, start + min(self._target.batch_size, self.remaining)))
+            self.ledger.reserve(purchase.owners[rows], purchase.stage)
+            purchase.receive(rows, self._target.predict(purchase.pixels[rows]))
             start = rows.stop
-        return Answers.join(parts)
-
-    def _reserve(self, owners: Ints, stage: str) -> None:
-        charges = Counter(owners[owners != NOBODY].tolist())
-        with self._journal.transaction():
-            self._journal.count(stage, reserved=len(owners))
-            self._journal.charge(charges.items())
-        self.total += len(owners)
-        self.charges.update(charges)
-
-    def _record(self, pixels: Pixels, owners: Ints, digests: list[bytes], output: np.ndarray, stage: str) -> Answers:
-        unsettled = self.reader.kind is None
-        answers = self.reader.read(output, len(pixels))
-        scores = [None] * len(answers) if answers.scores is None else [row.tobytes() for row in answers.scores]
-        with self._journal.transaction():
-            if unsettled:
-                self._journal.note("output", asdict(self.reader))
-            self._journal.keep_answers(zip(digests, answers.labels.tolist(), scores, strict=True))
-            self._journal.count(stage, answered=len(answers))
-            self.witness(pixels, owners, answers, stage)
-        return answers
-
-
-def _decode(rows: list[tuple[int, bytes | None]]) -> Answers:
-    labels = np.array([label for label, _ in rows], np.int64)
-    if rows[0][1] is None:
-        return Answers(labels)
-    scores = np.frombuffer(bytearray().join(scores or b"" for _, scores in rows), np.float32)
-    return Answers(labels, scores.reshape(len(rows), -1))

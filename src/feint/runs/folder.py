@@ -1,9 +1,11 @@
 """Where a run's files live, and who may write there."""
 
+import errno
 import io
 import json
 import re
 import shutil
+import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,11 +16,22 @@ from urllib.parse import quote
 import filelock
 from PIL import Image
 
-from feint.errors import InputError
+from feint.errors import FeintError, InputError
 from feint.store import Store, write_atomically
 from feint.threat import Pixels
 
 FORMAT = 1
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
+
+
+class DiskError(FeintError):
+    """The run could not be written. It can be resumed."""
+
+    exit_status = 3
+
+
+def _is_disk_fault(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in _DISK_FAULTS
 
 
 def picture_name(image_id: str) -> str:
@@ -35,7 +48,10 @@ def write_png(path: Path, pixels: Pixels) -> None:
     picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
     picture.save(encoded, "PNG", compress_level=1)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(encoded.getbuffer())
+    # A full disk must not cut short a picture that an earlier result points to.
+    partial = path.with_name(".partial")
+    partial.write_bytes(encoded.getbuffer())
+    partial.replace(path)
 
 
 @dataclass(frozen=True)
@@ -61,26 +77,42 @@ class RunFolder:
     @contextmanager
     def claim(self, identity: dict[str, Any]) -> Iterator[None]:
         """Hold the folder for one audit. It must be new, empty, or a run with the same `identity`."""
-        self._refuse_if_foreign()
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / "run.lock")
         try:
-            lock.acquire(blocking=False)
+            with self._locked():
+                self._adopt(json.loads(json.dumps(identity)))
+                yield
+        except (OSError, sqlite3.Error) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                raise InputError(f"{self.journal} is damaged ({error}); choose another --out") from error
+            if _is_disk_fault(error) or code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
+                raise DiskError(
+                    f"cannot write to {self.path}: {error}; free some space, and the same command carries on"
+                ) from error
+            raise
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        try:
+            self._refuse_if_foreign()
+            self.path.mkdir(parents=True, exist_ok=True)
+            held = filelock.FileLock(self.path / "run.lock").acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"another audit is running in {self.path}") from None
-        try:
-            self._adopt(json.loads(json.dumps(identity)))
+        except OSError as error:
+            if _is_disk_fault(error):
+                raise
+            raise InputError(f"cannot use {self.path} as --out: {error.strerror}") from error
+        with held:
             yield
-        finally:
-            lock.release()
 
     def mark_refused(self) -> None:
-        """Let a corrected command replace this run, which stopped before any attack."""
+        """Let the next command replace this run, which stopped before any attack."""
         self._write_identity(self._read_identity()["identity"], refused=True)
 
     def _refuse_if_foreign(self) -> None:
         if self.path.exists() and not self._identity.exists():
-            ours = {"run.lock", "run.json.partial"}
+            ours = {"run.lock", "run.json.partial", ".DS_Store"}
             if not self.path.is_dir() or any(entry.name not in ours for entry in self.path.iterdir()):
                 raise InputError(f"{self.path} exists and is not a feint run; choose another --out")
         elif self.path.exists():
@@ -92,7 +124,8 @@ class RunFolder:
             changed = [part for part, value in identity.items() if saved["identity"].get(part) != value]
             if changed and not saved["refused"]:
                 raise InputError(f"{self.path} holds a run with a different {', '.join(changed)}; choose another --out")
-            if changed:
+            if saved["refused"]:
+                # Even with the same options: the fix may have been inside the model's code.
                 for file in self.path.glob(f"{self.journal.name}*"):
                     file.unlink()
                 shutil.rmtree(self.store.folder, ignore_errors=True)

@@ -1,0 +1,195 @@
+"""Takes queries to a server: many requests at once, each attempt reserved before it is sent."""
+
+import math
+import queue
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feint.errors import BudgetSpent, FeintError, InputError, ModelError, OutOfTime, Stop
+from feint.oracle.journal import Journal
+from feint.oracle.ledger import Ledger
+from feint.oracle.pace import Pace
+from feint.oracle.purchase import Purchase
+from feint.targets.http import Remedy, Remote, RequestFailed, backoff
+
+MOST_REFUSALS = 32
+"""A server that fails on this many requests in a row is broken, whatever it blames."""
+_GRACE_SECONDS = 2
+
+Outcome = NDArray[Any] | BaseException | None
+"""None for a request that was called off before it was sent."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Request:
+    rows: slice
+    failures: int = 0
+    again: bool = False
+
+    def __len__(self) -> int:
+        return int(self.rows.stop - self.rows.start)
+
+    def cut(self, size: int) -> list["_Request"]:
+        start, stop = self.rows.start, self.rows.stop
+        return [replace(self, rows=slice(first, min(stop, first + size))) for first in range(start, stop, size)]
+
+
+class Courier:
+    """Threads only send and wait. The journal is written by the caller's thread alone."""
+
+    def __init__(self, target: Remote, ledger: Ledger, journal: Journal) -> None:
+        self._target, self._ledger, self._journal = target, ledger, journal
+        self._pace = Pace(target.server)
+        self._connections = threading.Semaphore(target.server.concurrency)
+        self._largest_answered = self._refusals = 0
+        self._called_off = threading.Event()
+
+    def deliver(self, purchase: Purchase, deadline: float) -> None:
+        if not (count := len(purchase.pixels)):
+            return
+        self._purchase = purchase
+        self._waiting = deque(_Request(slice(0, count)).cut(self._pace.share(count)))
+        self._flying: set[_Request] = set()
+        self._landed: queue.SimpleQueue[tuple[_Request, Outcome]] = queue.SimpleQueue()
+        try:
+            while self._waiting or self._flying:
+                self._step(deadline)
+        except (FeintError, Stop):
+            self._gather(math.inf)
+            raise
+        except KeyboardInterrupt:
+            self._journal.recover()
+            self._gather(_GRACE_SECONDS)
+            raise
+        finally:
+            self._called_off.set()
+
+    def _step(self, deadline: float) -> None:
+        if self._waiting and time.monotonic() > deadline:
+            raise OutOfTime
+        if not self._flying and not self._ledger.remaining:
+            raise BudgetSpent
+        if self._wants_more() and not self._pace.wait:
+            self._launch()
+        timeout = max(0, min(self._pace.wait, deadline - time.monotonic())) if self._wants_more() else None
+        with suppress(queue.Empty):
+            self._land(*self._landed.get(timeout=timeout))
+
+    def _wants_more(self) -> bool:
+        """After a failure everything lands first. Otherwise top up in bulk, which saves trips to the disk."""
+        most_flying = 0 if self._called_off.is_set() else 1.5 * self._target.server.concurrency
+        return len(self._flying) <= most_flying and self._could_launch()
+
+    def _could_launch(self) -> bool:
+        return bool(self._waiting and self._ledger.remaining and len(self._flying) < self._pace.outstanding)
+
+    def _launch(self) -> None:
+        if not self._flying:
+            self._called_off = threading.Event()
+        launched = []
+        try:
+            with self._journal.transaction():
+                while self._could_launch() and not self._pace.wait:
+                    request, *rest = self._waiting.popleft().cut(min(self._target.batch_size, self._ledger.remaining))
+                    self._waiting.extendleft(reversed(rest))
+                    owners = self._purchase.owners[request.rows]
+                    self._ledger.reserve(owners, self._purchase.stage, retried=len(request) * request.again)
+                    self._flying.add(request)
+                    launched.append(request)
+                    self._pace.sent()
+        except BaseException:
+            self._flying.difference_update(launched)
+            raise
+        for request in launched:
+            work = (request, self._purchase.pixels[request.rows], self._called_off, self._landed)
+            # Daemons, so that a request that hangs does not hold up Ctrl-C.
+            threading.Thread(target=self._send, args=work, daemon=True).start()
+
+    def _send(
+        self,
+        request: _Request,
+        pixels: NDArray[np.uint8],
+        called_off: threading.Event,
+        landed: "queue.SimpleQueue[tuple[_Request, Outcome]]",
+    ) -> None:
+        outcome: Outcome = None
+        with self._connections:
+            try:
+                if not called_off.is_set():
+                    outcome = self._target.predict(pixels)
+            except BaseException as error:
+                called_off.set()
+                outcome = error
+        landed.put((request, outcome))
+
+    def _land(self, request: _Request, outcome: Outcome) -> None:
+        self._account(request, outcome)
+        if outcome is None:
+            self._waiting.appendleft(request)
+        elif isinstance(outcome, RequestFailed):
+            self._remedy(replace(request, again=True), outcome)
+        elif isinstance(outcome, BaseException):
+            raise outcome
+
+    def _account(self, request: _Request, outcome: Outcome) -> None:
+        self._flying.discard(request)
+        if outcome is None or (isinstance(outcome, RequestFailed) and not outcome.reached):
+            unsent = len(request) * (request.again and outcome is None)
+            with self._journal.transaction(flush=False):
+                self._ledger.release(self._purchase.owners[request.rows], self._purchase.stage, retried=unsent)
+        elif not isinstance(outcome, BaseException):
+            self._largest_answered, self._refusals = max(self._largest_answered, len(request)), 0
+            self._pace.succeeded()
+            self._purchase.receive(request.rows, outcome)
+
+    def _remedy(self, request: _Request, failure: RequestFailed) -> None:
+        remedy, size = failure.remedy, len(request)
+        if remedy == Remedy.RETRY:
+            self._retry(replace(request, failures=request.failures + 1), failure)
+            return
+        self._refusals += remedy == Remedy.ISOLATE
+        if remedy == Remedy.NONE or (remedy == Remedy.SHRINK and size == 1) or self._refusals > MOST_REFUSALS:
+            raise ModelError(str(failure))
+        if remedy != Remedy.REJECTED:
+            self._pace.failed(overloaded=False)
+        if size > 1:
+            if remedy == Remedy.SHRINK or size > self._largest_answered:
+                self._target.batch_size = min(self._target.batch_size, max(self._largest_answered, size // 2), size - 1)
+            self._waiting.extendleft(reversed(request.cut(-(-size // 2))))
+        elif not self._largest_answered and (request.failures or not self._waiting):
+            raise InputError(f"{failure}; check --protocol, --layout, --size and --form-field")
+        elif remedy == Remedy.REJECTED and self._largest_answered:
+            self._purchase.receive(request.rows, np.ma.masked_array([0.0], True), answered=False)
+        elif not self._largest_answered:
+            # Another image tells a wrong request from one bad picture.
+            self._waiting.append(replace(request, failures=1))
+            self._waiting[0] = replace(self._waiting[0], failures=1)
+        elif request.failures < min(2, self._target.server.retries):
+            self._waiting.append(replace(request, failures=request.failures + 1))
+        else:
+            self._purchase.receive(request.rows, np.array([np.nan]), answered=False)
+
+    def _retry(self, request: _Request, failure: RequestFailed) -> None:
+        if request.failures > self._target.server.retries:
+            raise ModelError(f"{failure} (tried {request.failures} times)")
+        self._pace.failed(overloaded=True)
+        # Everything waits, so that an outage costs the retries of one request and not those of all.
+        self._pace.pause(backoff(request.failures, failure.retry_after))
+        self._waiting.appendleft(request)
+
+    def _gather(self, seconds: float) -> None:
+        """Keep the answers that are already on their way, and release what has not been sent."""
+        self._called_off.set()
+        until = time.monotonic() + min(seconds, 3 * self._target.server.timeout)
+        with suppress(queue.Empty):
+            while self._flying:
+                landing = self._landed.get(timeout=max(0, until - time.monotonic()))
+                with suppress(FeintError):
+                    self._account(*landing)

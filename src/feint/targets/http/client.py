@@ -1,0 +1,163 @@
+"""Requests to one host, and what each kind of failure means."""
+
+import json
+import re
+import ssl
+import time
+from contextlib import closing, suppress
+from email.utils import mktime_tz, parsedate_tz
+from http import HTTPStatus
+from typing import Any, NamedTuple
+
+import httpx
+
+from feint import __version__
+from feint.errors import InputError
+from feint.targets.http.credentials import Credentials
+from feint.targets.http.options import TOKEN_VARIABLE, ServerOptions, public_url
+from feint.targets.http.remote import LONGEST_RETRY_AFTER, Remedy, RequestFailed, backoff
+
+LARGEST_REPLY = 64 * 2**20
+_EXCERPT = 200
+# Under the 5 s after which uvicorn closes an idle connection, which would race with a new request.
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=3)
+# Triton and TensorFlow Serving refuse a large batch with a 400, before the model runs.
+_TOO_LARGE = re.compile(rb"batch-size must be <=|larger than maximum input batch size|exceeds the maximum allowed")
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
+
+
+class Reply(NamedTuple):
+    headers: httpx.Headers
+    body: bytes
+
+
+class Client:
+    """Uses httpx's bare transports, which follow no redirect, use no proxy, keep no cookie and log no URL."""
+
+    def __init__(self, url: str, server: ServerOptions) -> None:
+        try:
+            self.url = httpx.URL(url)
+            valid = self.url.scheme in ("http", "https") and self.url.host and (self.url.port or 0) < 2**16
+        except (httpx.InvalidURL, ValueError):
+            valid = False
+        if not valid:
+            raise InputError("the model's URL is not valid; percent-encode any /, ?, # or @ in its password")
+        self.name = public_url(url)
+        self.credentials = Credentials(self.url, server)
+        self.url = self.url.copy_with(userinfo=b"", fragment=None)
+        self._server = server
+        self._tls = _tls_context(self.url, server)
+        self._headers = {"user-agent": f"feint/{__version__}", "accept-encoding": "identity"}
+        # A transport for each connection: a shared pool polls every idle socket on every request.
+        self._idle: list[httpx.HTTPTransport] = []
+        self._connected = False
+
+    def post(self, url: httpx.URL, headers: dict[str, str], **body: Any) -> Reply:
+        return self._send("POST", url, headers, body)
+
+    def describe(self, path: str) -> Any:
+        """The JSON at `path` on the same host, or None where the server offers none."""
+        failures = 0
+        while True:
+            try:
+                return json.loads(self._send("GET", self.url.copy_with(path=path), {}, {}).body)
+            except (ValueError, RecursionError):
+                return None
+            except RequestFailed as failure:
+                failures += 1
+                if self._connected and failure.remedy != Remedy.RETRY:
+                    return None
+                if failure.remedy != Remedy.RETRY or failures > self._server.retries:
+                    raise
+                time.sleep(backoff(failures, failure.retry_after))
+
+    def excerpt(self, body: bytes) -> str:
+        """The start of what the server said, fit for a terminal."""
+        text = self.credentials.hide(body[: 2**16].decode(errors="replace"))
+        return " ".join("".join(char if char.isprintable() else " " for char in text).split())[:_EXCERPT]
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _send(self, method: str, url: httpx.URL, headers: dict[str, str], body: dict[str, Any]) -> Reply:
+        timeout = self._server.timeout
+        headers = self._headers | headers | self.credentials.headers
+        limits = {"timeout": httpx.Timeout(timeout).as_dict()}
+        request = httpx.Request(method, url, headers=headers, extensions=limits, **body)
+        try:
+            transport = self._idle.pop()
+        except IndexError:
+            transport = httpx.HTTPTransport(verify=self._tls, trust_env=False, limits=_KEEP_ALIVE)
+        try:
+            with closing(transport.handle_request(request)) as response:
+                self._connected = True
+                content = self._read(response, time.monotonic() + timeout)
+        except httpx.TransportError as error:
+            raise self._broken(error) from None
+        finally:
+            self._idle.append(transport)
+        if not response.is_success:
+            raise self._refused(response, content)
+        return Reply(response.headers, content)
+
+    def _read(self, response: httpx.Response, deadline: float) -> bytes:
+        content = bytearray()
+        for chunk in response.iter_raw():
+            content += chunk
+            if len(content) > LARGEST_REPLY:
+                raise RequestFailed(f"{self.name} sent a reply of over {LARGEST_REPLY >> 20} MiB", Remedy.NONE)
+            if time.monotonic() > deadline:
+                raise httpx.ReadTimeout("the reply is too slow")
+        return bytes(content)
+
+    def _broken(self, error: httpx.TransportError) -> RequestFailed:
+        reason = self.excerpt(str(error).encode()) or type(error).__name__
+        if not isinstance(error, _NEVER_SENT):
+            self._connected = True
+            return RequestFailed(f"{self.name} did not answer: {reason}", Remedy.RETRY)
+        hint = "; give a private authority with --ca-bundle" if "CERTIFICATE_VERIFY_FAILED" in reason else ""
+        # A server that was never there is more likely a typing error than an outage worth waiting out.
+        remedy = Remedy.RETRY if self._connected else Remedy.NONE
+        return RequestFailed(f"cannot connect to {self.name}: {reason}{hint}", remedy, reached=False)
+
+    def _refused(self, response: httpx.Response, content: bytes) -> RequestFailed:
+        status = response.status_code
+        message = f"{self.name} answered HTTP {status}: {self.excerpt(content) or 'no reason given'}"
+        if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status == 400 and _TOO_LARGE.search(content)):
+            return RequestFailed(message, Remedy.SHRINK, reached=False)
+        if status in (400, 422):
+            return RequestFailed(message, Remedy.ISOLATE if status == 400 else Remedy.REJECTED)
+        if status in (408, 429) or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED):
+            pause = _retry_after(response.headers.get("retry-after", ""))
+            if pause > LONGEST_RETRY_AFTER:
+                return RequestFailed(
+                    f"{message}; it asks for a pause of {pause:.0f} s", Remedy.NONE, reached=status != 429
+                )
+            # A 503 is not proof of a refusal at the door: TorchServe sends it when a worker crashes.
+            return RequestFailed(message, Remedy.RETRY, reached=status != 429, retry_after=pause)
+        if status in (401, 403):
+            message += f"; put a token in {TOKEN_VARIABLE}, or use --header"
+        elif status < 400:
+            message += "; redirects are not followed, so give the final URL"
+        return RequestFailed(message, Remedy.NONE, reached=status not in (301, 307, 308, 401, 403, 404, 405, 415))
+
+
+def _retry_after(written: str) -> float:
+    """Seconds, or a date."""
+    if re.fullmatch(r"\d+(\.\d+)?", written):
+        return float(written)
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(written):
+            return mktime_tz(date) - time.time()
+    return 0
+
+
+def _tls_context(url: httpx.URL, server: ServerOptions) -> ssl.SSLContext:
+    if server.ca_bundle is None:
+        # Loading the usual authorities takes a while, and plain HTTP has no use for them.
+        return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        return ssl.create_default_context(cafile=server.ca_bundle)
+    except OSError as error:
+        raise InputError(f"--ca-bundle {server.ca_bundle} is not a readable PEM file: {error}") from None

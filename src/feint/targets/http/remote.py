@@ -1,0 +1,48 @@
+"""What the oracle needs to know of a model that is reached over a network."""
+
+import random
+from enum import Enum, auto
+
+from feint.errors import ModelError
+from feint.targets.base import Target
+from feint.targets.http.options import ServerOptions
+
+FIRST_BACKOFF = 0.05
+LONGEST_BACKOFF = 30
+LONGEST_RETRY_AFTER = 300
+"""A server that asks for a longer pause ends the audit, which can be resumed."""
+
+
+class Remedy(Enum):
+    RETRY = auto()
+    SHRINK = auto()
+    """The batch is too large."""
+    ISOLATE = auto()
+    """The server failed on something in the request: perhaps the batch size, perhaps one image."""
+    REJECTED = auto()
+    """The server declined an image in the request."""
+    NONE = auto()
+
+
+class RequestFailed(ModelError):
+    """`reached` is false only when the images certainly did not get to the model."""
+
+    def __init__(self, message: str, remedy: Remedy, *, reached: bool = True, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.remedy, self.reached, self.retry_after = remedy, reached, retry_after
+
+
+class Remote(Target):
+    """`predict` is one request. It is called from several threads, and raises RequestFailed rather than retry."""
+
+    server: ServerOptions
+    protocol: str
+    classes: int | None = None
+    """Needed where a reply names only the top classes."""
+    answers_by_name = False
+
+
+def backoff(failures: int, retry_after: float) -> float:
+    """The seconds to wait after a request's latest failure."""
+    pause = min(LONGEST_BACKOFF, FIRST_BACKOFF * 3.0 ** min(failures - 1, 20))
+    return max(retry_after, pause * random.SystemRandom().uniform(0.75, 1))

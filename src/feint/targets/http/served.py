@@ -1,0 +1,73 @@
+"""What all the protocols share: a client, a request for each batch, and a reply that is not trusted."""
+
+import io
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import httpx
+from numpy.typing import NDArray
+from PIL import Image
+
+from feint.errors import InputError
+from feint.targets.base import ModelOptions
+from feint.targets.http.client import Client, Reply
+from feint.targets.http.options import ServerOptions
+from feint.targets.http.remote import Remedy, Remote, RequestFailed
+from feint.targets.http.replies import PredictionReader, Unreadable
+from feint.threat import Pixels
+
+JSON = {"content-type": "application/json"}
+MALFORMED = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
+"""What picking apart JSON of an unexpected form raises."""
+
+
+class Served(Remote):
+    def __init__(self, client: Client, options: ModelOptions, server: ServerOptions) -> None:
+        self._client, self._options, self.server = client, options, server
+        self._url: httpx.URL = client.url
+        self._understood = False
+        self.name, self.concurrency = client.name, server.concurrency
+        self.class_names = list(options.class_names) if options.class_names else None
+
+    @abstractmethod
+    def _ask(self, pixels: Pixels) -> Reply: ...
+
+    @abstractmethod
+    def _output(self, reply: Reply, count: int) -> NDArray[Any]: ...
+
+    def predict(self, pixels: Pixels) -> NDArray[Any]:
+        reply = self._ask(pixels)
+        try:
+            output = self._output(reply, len(pixels))
+            if len(output) != len(pixels):
+                raise ValueError
+        except Unreadable as error:
+            problem = f"cannot read the reply of {self.name}: {self._client.excerpt(str(error).encode())}"
+            if not self._understood:
+                raise InputError(problem) from None
+            raise RequestFailed(problem, Remedy.RETRY) from None
+        except MALFORMED:
+            problem = f"{self.name} did not send one answer for each image, but: {self._client.excerpt(reply.body)}"
+            raise RequestFailed(problem, Remedy.RETRY) from None
+        self._understood = True
+        return output
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _read(self, predictions: Sequence[Any]) -> NDArray[Any]:
+        return self._reader.read(predictions, strict=not self._understood)
+
+    @cached_property
+    def _reader(self) -> PredictionReader:
+        return PredictionReader(self.class_names, self.classes, self.server.abstain)
+
+
+def encode_png(pixels: Pixels) -> bytes:
+    """One CHW image. JPEG would change the very pixels that are being audited."""
+    encoded = io.BytesIO()
+    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+    picture.save(encoded, "PNG", compress_level=1)
+    return encoded.getvalue()
