@@ -39,6 +39,8 @@ def made_up_run(path, statuses, *, shape=(3, 8, 8), classes=4, rows=None, **sect
         change = rng.choice([-2, 2], shape) * (index + 1)
         write_png(path / f"adversarial/{index}.png", (original + change).astype(np.uint8))
     images = [_row(index, status, classes, rng) | (rows or {}).get(index, {}) for index, status in enumerate(statuses)]
+    if sections.get("threat", {}).get("target"):
+        images = [row | {"target": (row["label"] + 1) % classes} for row in images]
     count, summary = len(images), summarise(images)
     data = {
         "format": 1,

@@ -20,6 +20,7 @@ from feint.report.comparison import obstacles
 from feint.report.plots import accuracy_curve, outcome_charts, success_curve, training_charts
 from feint.report.text import percent
 from feint.report.verdict import figures, verdict
+from feint.runs.summary import summarise
 
 MIXED = ["broken"] * 5 + ["held"] * 2 + ["misclassified"]
 UNBOUNDED = {"norm": "l2", "eps": None, "bound": "min"}
@@ -67,6 +68,7 @@ def test_figures_have_their_intervals(tmp_path):
 def test_without_labels_no_accuracy_is_claimed(tmp_path):
     result = made_up_run(tmp_path, MIXED[:7], data={"labelled": False})
     assert [figure.name for figure in figures(result)] == ["Stability", "Flip rate"]
+    assert summarise(result.images, labelled=False)["clean_accuracy"] is None
     assert "accuracy" not in page_of(result).lower()
 
 

@@ -32,20 +32,22 @@ def write_report(runs: Sequence[str | Path | Result], out: str | Path | None = N
     if not runs:
         raise InputError("a report needs at least one run")
     first, *others = results = [run if isinstance(run, Result) else Result.load(run) for run in runs]
-    if out is None and not others:
-        write_run_reports(first, pictures=pictures)
-        return first.report
-    page = Path("comparison.html" if out is None else out)
+    page = Path(out or ("comparison.html" if others else first.report))
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names the page to write, so it ends in .html, unlike {page}")
-    _write(page, comparison_page(results) if others else report_page(first, gallery(first, pictures=pictures)))
+    try:
+        if others:
+            _write(page, comparison_page(results))
+        elif out:
+            _write(page, report_page(first, gallery(first, pictures=pictures)))
+        else:
+            write_run_reports(first, pictures=pictures)
+    except OSError as error:
+        raise InputError(f"cannot write {error.filename or page}: {error.strerror}") from error
     return page
 
 
 def _write(path: Path, content: str) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.unlink(missing_ok=True)  # in someone else's run it may be a link, which must not be followed
-        path.write_bytes(content.encode(errors="backslashreplace"))
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)  # in someone else's run it may be a link, which must not be followed
+    path.write_bytes(content.encode(errors="backslashreplace"))

@@ -41,11 +41,11 @@ def _unfinished(result: Result) -> Iterator[Caution]:
         advice = "Resume the audit to reach them." if stopped in early else "Run again with a higher --budget."
         yield Caution("untried", f"The attack never reached {counted(summary['untried'], 'image')}.", advice)
     if summary["error"] and stopped != "model":
-        yield Caution(
-            "errors",
-            f"The model gave invalid answers, such as NaN, for {counted(summary['error'], 'image')}.",
-            "An error never counts as robust. Find the cause in the model, then audit it again.",
-        )
+        cause, advice = "an invalid answer, such as NaN", "Find the cause in the model, then audit it again."
+        if result.data["model"].get("random"):
+            cause, advice = f"{cause}, or an example left unconfirmed", "Raise --budget, and check the model for NaN."
+        finding = f"{counted(summary['error'], 'image')} ended in an error: {cause}."
+        yield Caution("errors", finding, f"An error never counts as robust. {advice}")
 
 
 def _attack(result: Result) -> Iterator[Caution]:

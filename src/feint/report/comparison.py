@@ -57,7 +57,7 @@ def comparison_page(results: Sequence[Result]) -> str:
         changes=None if _differing(results, _QUESTION) else [_changes(results[0], run) for run in results],
         charts=outcome_charts(runs),
         cautions=[cautions(run) for run in results],
-        facts=_aligned([facts(run) | _command(run) for run in results]),
+        facts=_aligned([facts(run) for run in results]),
     )
 
 
@@ -84,11 +84,6 @@ def _names(results: Sequence[Result]) -> list[str]:
         if len(set(names)) == len(names):
             return names
     return [f"{place}: {clipped(path.name)}" for place, path in enumerate(paths, 1)]
-
-
-def _command(result: Result) -> dict[str, str]:
-    command = result.data["run"]["command"]
-    return {"Command": clipped(command, 2000)} if command else {}
 
 
 def _aligned(columns: list[dict[str, Any]]) -> dict[str, list[Any]]:

@@ -32,7 +32,8 @@ def outcome_charts(runs: Mapping[str, Result]) -> list[Chart]:
             series = [Series(name, [(x * unit, y) for x, y in accuracy_curve(run)], s) for s, name, run in under_norm]
             title = f"{'Accuracy' if is_labelled(under_norm[0][2]) else 'Stability'} against distance"
             charts.append(line_chart(title, x_title, series, shares=True, steps=True, whole_x=norm == "linf"))
-    return charts
+    # Without a bound nearly everything breaks at once, and distance is the story.
+    return charts if is_bounded(attacked[0][2]) else charts[::-1]
 
 
 def success_curve(result: Result) -> list[Point]:

@@ -19,7 +19,8 @@ def facts(result: Result) -> dict[str, str]:
     found = {
         "Model": f"{model['name']} ({counted(model['classes'], 'class', 'classes')})",
         "Model digest": model["digest"] or "none: feint could not see its weights",
-        "Confirmation": confirm and f"each example was asked about again: {_written(confirm)}",
+        "Confirmation": isinstance(confirm, dict)
+        and f"{confirm.get('k')} of {confirm.get('n')} repeats had to fool it",
         "Images": f"{images['name']} ({counted(result.summary['images'], 'image')}, {', '.join(kinds)})",
         "Data digest": images["digest"],
         "Bound": verdict.bound(result),

@@ -133,7 +133,7 @@ class Result:
 
     def _repr_html_(self) -> str | None:
         """The summary and the first examples, in a frame that keeps the page from the notebook and the network."""
-        if not (self.path / PREVIEW).exists():
+        if self.data.get("dry_run") or not (self.path / PREVIEW).exists():
             return None
         policy = f'<!doctype html><meta http-equiv="Content-Security-Policy" content="{_NO_NETWORK}">'
         page = html.escape(policy + self._file(PREVIEW).read_text("utf-8").removeprefix("<!doctype html>"))

@@ -93,8 +93,9 @@ def find_fault(data: dict[str, Any]) -> str | None:
     """The name of the first field that is missing or of the wrong kind."""
     if fault := _fault(data, _RESULT):
         return fault
+    example = _EXAMPLE if data["threat"]["target"] is None else _EXAMPLE | {"target": _count}
     for index, row in enumerate(data["images"]):
-        if fault := _fault(row, _ROW) or (row["status"] == "broken" and _fault(row, _EXAMPLE)):
+        if fault := _fault(row, _ROW) or (row["status"] == "broken" and _fault(row, example)):
             return f"images[{index}].{fault}"
     return None
 

@@ -26,7 +26,8 @@ def is_correct(row: Row) -> bool:
     return row["label"] is not None and row["clean_answer"] == row["label"]
 
 
-def summarise(rows: list[Row]) -> dict[str, Any]:
+def summarise(rows: list[Row], *, labelled: bool = True) -> dict[str, Any]:
+    """Without true labels, the rows hold the model's own answers, and there is no clean accuracy."""
     statuses = Counter(row["status"] for row in rows)
     correct = [row for row in rows if is_correct(row)]
     attacked = sum(row["status"] != "skipped" for row in correct)
@@ -34,7 +35,7 @@ def summarise(rows: list[Row]) -> dict[str, Any]:
     summary: dict[str, Any] = {"images": len(rows), "attacked": attacked}
     summary |= {status: statuses[status] for status in STATUSES}
     shares = {
-        "clean_accuracy": (len(correct), len(rows)),
+        "clean_accuracy": (len(correct), len(rows)) if labelled else (0, 0),
         "success_rate": (len(broken), attacked),
         "robust_accuracy": (statuses["held"], len(rows) - statuses["skipped"]),
     }
