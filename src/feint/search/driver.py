@@ -51,11 +51,14 @@ class Driver:
     def advance(self, queries: int | None = None) -> int:
         """Spend `queries`, or the whole budget, unless every search ends first. Returns the number spent."""
         arena, before = self._arena, self._arena.spent
-        limit = before + (arena.remaining if queries is None else min(queries, arena.remaining))
-        while arena.spent < limit and (waiting := [cohort for cohort in self._cohorts if len(self._open(cohort))]):
+
+        def left() -> int:
+            return arena.remaining if queries is None else min(arena.remaining, before + queries - arena.spent)
+
+        while left() > 0 and (waiting := [cohort for cohort in self._cohorts if len(self._open(cohort))]):
             for place, cohort in enumerate(waiting):
-                share = self._share(cohort, np.concatenate(waiting[place:]), limit - arena.spent)
-                self._run(cohort, min(limit, arena.spent + share))
+                share = self._share(cohort, np.concatenate(waiting[place:]), left())
+                self._run(cohort, arena.spent + min(share, left()))
         return arena.spent - before
 
     def _open(self, images: Ints) -> Ints:

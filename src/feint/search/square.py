@@ -29,7 +29,9 @@ def square(case: Case, warm: Point | None = None, *, share: float = SHARE) -> Se
 def _sides(case: Case, share: float) -> Iterator[int]:
     area = share * len(case.free) / len(case.image)
     for step in count():
-        yield max(1, round(math.sqrt(area / 2 ** bisect_left(_HALVINGS, step))))
+        side = round(math.sqrt(area / 2 ** bisect_left(_HALVINGS, step)))
+        # Single pixels soon run out of moves, so larger squares are mixed in with them.
+        yield side if side > 1 else 1 + int(case.rng.random() ** 3 * (math.sqrt(area) + 1))
 
 
 def _window(case: Case, side: int) -> _Window:
