@@ -117,7 +117,7 @@ def test_sizes(flat):
         CLEAN + CLEAN,
         CLEAN.replace(".png", ""),
         CLEAN.replace("é", "e\u0301").replace("a.png", "C:\\data\\a.png").replace("c.png", "./c.png"),
-        CLEAN.replace(",2", ",2.0"),
+        CLEAN.replace(",2", ",2.0").replace(",1", ",1.00e+00"),
         ',Target Class,True_Label,"File Name"\n0,ñandú,Cat,c.png\n1,sea_lion,Ñandú,a.png\n2,cat,sea lion,"b é.png"\n',
     ],
 )
@@ -127,7 +127,7 @@ def test_an_untidy_table_reads_like_a_clean_one(flat, text):
     assert (found.labels.tolist(), found.targets.tolist()) == ([2, 0, 1], [0, 1, 2])
 
 
-@pytest.mark.parametrize("text", ["a.png 2\nc.png 1\n", "a.png,2\nc.png,1", "image,target\na.png,2\nc.png,1\n"])
+@pytest.mark.parametrize("text", ["a.png 2\nc.png 1\n", "a.png,2\nc.png,1", "image,class\na.png,2\nc.png,1\n"])
 def test_a_passed_table_of_two_columns_chooses_and_labels_the_images(flat, text, caplog):
     found = read_with_table(flat, text)
     assert (found.ids, found.labels.tolist(), found.targets) == (["a.png", "c.png"], [2, 1], None)
@@ -147,6 +147,7 @@ def test_a_passed_table_of_two_columns_chooses_and_labels_the_images(flat, text,
         (CLEAN.replace("target", "Label"), "two columns"),
         (CLEAN.replace("file", "x"), "header"),
         ("file,label\n", "no rows"),
+        ("file,target\na.png,1\n", "'target' but no label column"),
     ],
 )
 def test_a_bad_table_is_refused_by_line(flat, text, message):

@@ -63,6 +63,22 @@ def test_an_exported_program_takes_any_batch(tmp_path, batch, dynamic):
     np.testing.assert_allclose(surrogate(IMAGES), EXPECTED, atol=1e-5)
 
 
+def test_a_class_token_follows_a_freed_batch():
+    token = torch.ones(1, 2)
+    net = Net(then=lambda logits: torch.cat([logits, token.expand(len(logits), -1)], 1)).eval()
+    answer = open_target(torch.export.export(net, (IMAGES[:3],)), CPU).predict(PIXELS)
+    np.testing.assert_allclose(answer, net(IMAGES).detach(), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_what_torch_exports_to_onnx_with_a_fixed_batch_works_both_ways(tmp_path, dynamo):
+    torch.onnx.export(Net().eval(), (IMAGES[:3],), tmp_path / "m.onnx", dynamo=dynamo)
+    np.testing.assert_allclose(open_target(tmp_path / "m.onnx", CPU).predict(PIXELS), EXPECTED, atol=1e-5)
+    np.testing.assert_allclose(open_surrogate(tmp_path / "m.onnx", (3, 6, 8), CPU)[1](IMAGES), EXPECTED, atol=1e-5)
+
+
 def test_an_exported_program_in_memory():
     program = torch.export.export(Net().eval(), (IMAGES[:2],))
     np.testing.assert_allclose(open_target(program, CPU).predict(PIXELS), EXPECTED, atol=1e-5)

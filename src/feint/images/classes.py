@@ -13,7 +13,7 @@ from feint.images.tensors import as_numpy
 from feint.threat import Ints
 
 UNLABELLED = -1
-_WHOLE_NUMBER = re.compile(r"(\d{1,9}|-1)(\.0*)?", re.ASCII)
+_NUMBER = re.compile(r"-?\d{1,9}(\.\d*)?([eE]\+?0?\d)?")
 _WORDNET_ID = re.compile(r"n\d{8}")
 _IMAGENET_CLASSES = 1000
 
@@ -106,7 +106,7 @@ def _read_words(column: Any, names: Sequence[str] | None, place: Place) -> Ints:
     found = [index.find(word) or ({UNLABELLED} if word in ("", "-1") else set()) for word in words]
     if all(len(numbers) == 1 for numbers in found):
         return np.array([min(numbers) for numbers in found], np.int64)[inverse]
-    numeric = [not word or bool(_WHOLE_NUMBER.fullmatch(word)) for word in words]
+    numeric = [not word or _is_class_number(word) for word in words]
     if all(numeric):
         return np.array([int(float(word or UNLABELLED)) for word in words], np.int64)[inverse]
 
@@ -121,6 +121,11 @@ def _read_words(column: Any, names: Sequence[str] | None, place: Place) -> Ints:
     else:
         cause = f"is neither a class number nor one of the model's class names, such as {names[0]!r}"
     raise InputError(f"{place(int(first_rows[worst]))} has the label {words[worst]!r}, which {cause}")
+
+
+def _is_class_number(word: str) -> bool:
+    """Spreadsheets and NumPy write 3 as 3.0 or 3.0e+00."""
+    return bool(_NUMBER.fullmatch(word)) and float(word).is_integer() and float(word) >= UNLABELLED
 
 
 def _renumber(numbers: Ints, own_names: Sequence[str], names: Sequence[str], place: Place) -> Ints:

@@ -1,7 +1,7 @@
 """What people call the columns of an image set."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 IMAGE = ("image", "img", "pixelvalues", "picture", "jpg", "png")
 FILE = (
@@ -19,16 +19,12 @@ def plain(column: str) -> str:
     return re.sub(r"[\W_]", "", column.casefold())
 
 
-def find_column(columns: Iterable[str], usual_names: tuple[str, ...]) -> str | None:
+def find_column(columns: Collection[str], usual_names: tuple[str, ...]) -> str | None:
     """The column with the earliest of the usual names, whatever its case and punctuation."""
     written = {plain(column): column for column in columns if isinstance(column, str)}
     return next((written[name] for name in usual_names if name in written), None)
 
 
-def find_class_columns(columns: Iterable[str]) -> tuple[str | None, str | None]:
-    """The label and target columns. Many sets call their labels `target`, so that is what it means alone."""
-    columns = list(columns)
-    label, target = find_column(columns, LABEL), find_column(columns, TARGET)
-    if label is None and target is not None and plain(target) in TARGET[:2]:
-        return target, None
-    return label, target
+def find_class_columns(columns: Collection[str]) -> tuple[str | None, str | None]:
+    """The label and target columns."""
+    return find_column(columns, LABEL), find_column(columns, TARGET)

@@ -88,9 +88,9 @@ def _read_layout(schema: Any, path: Path) -> _Layout:
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(f"the class names in the metadata of {path} are damaged: {error}") from error
     label, target = find_class_columns(schema.names)
-    if label is None and len(names) == 1:
-        (label,) = names.keys() & set(schema.names) or (None,)
-    return _Layout(image, label, target, names.get(label))
+    if label is None and len(classes := names.keys() & set(schema.names) - {target}) == 1:
+        (label,) = classes
+    return _Layout(image, label, target, names.get(label or target))
 
 
 def _encoded_pictures(paths: list[Path], column: str, rows: Ints) -> Iterator[bytes]:

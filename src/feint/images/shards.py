@@ -21,7 +21,7 @@ def choose_shards(folder: Path, files: list[str], wanted: str | None = None) -> 
     if not splits:
         raise InputError(f"{folder} holds no Parquet files, so it has no split {wanted!r}")
     chosen = [split for split in splits if wanted is None or f"/{split}".endswith(f"/{wanted}")]
-    if wanted in splits:
+    if wanted is not None and wanted in splits:
         chosen = [wanted]
     if len(chosen) != 1:
         example = next((split for split in splits if "test" in split), next(iter(splits)))

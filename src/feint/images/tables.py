@@ -124,6 +124,11 @@ def _find_header(text: str, path: Path) -> _Layout | None:
     for separator in _SEPARATORS:
         for line, cells in islice(_rows(text, separator, path), _ROWS_BEFORE_HEADER):
             file, (label, target) = find_column(cells, FILE), find_class_columns(cells)
+            if file and target and not label:
+                raise InputError(
+                    f"line {line} of {path} has {target!r} but no label column; if those are the true classes,"
+                    " rename it `label`, and if they are the attack's targets, add an empty column `label`"
+                )
             if file is None or label is None:
                 continue
             for column in filter(None, (file, label, target)):

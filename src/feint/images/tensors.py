@@ -18,4 +18,5 @@ def as_numpy(value: Any) -> NDArray[Any]:
         return np.asarray(value.float() if value.is_floating_point() and value.element_size() < 4 else value)
     if isinstance(value, list | tuple) and value and is_tensor(value[0]):
         value = [as_numpy(item) for item in value]
-    return np.asanyarray(value)
+    array: NDArray[Any] = np.asanyarray(value)
+    return array

@@ -69,12 +69,23 @@ def _free_batch(module: GraphModule, example: torch.Tensor, device: torch.device
     for node, shape in before.items():
         if node.target in _RESHAPES and shape[:1] == (batch,):
             node.update_arg(1, [-1, *shape[1:]])
+    _expand_to_any_batch(module, batch)
     module.recompile()
     try:
         after = _trace_shapes(module, (batch + 1, *dims), example.dtype, device)
     except (RuntimeError, AssertionError, ValueError):
         return False
     return all(grows_with_batch(shape, after[node], batch, batch + 1) for node, shape in before.items())
+
+
+def _expand_to_any_batch(module: GraphModule, batch: int) -> None:
+    """Transformers repeat a class token for each image."""
+    (images,) = module.graph.find_nodes(op="placeholder")
+    with module.graph.inserting_after(images):
+        size = module.graph.call_function(torch.ops.aten.sym_size.int, (images, 0))
+    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.expand.default):
+        if isinstance(sizes := node.args[1], list) and sizes[:1] == [batch]:
+            node.update_arg(1, [size, *sizes[1:]])
 
 
 def _trace_shapes(

@@ -67,7 +67,9 @@ class LocalTarget(Target):
         self._has_answered = True
         if len(answers) == 1:
             return answers[0]
-        return np.ma.concatenate(answers) if any(map(np.ma.isMaskedArray, answers)) else np.concatenate(answers)
+        join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, answers)) else np.concatenate
+        joined: NDArray[Any] = join(answers)
+        return joined
 
     @abstractmethod
     def _run(self, batch: NDArray[Any]) -> Any:

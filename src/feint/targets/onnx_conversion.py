@@ -32,6 +32,7 @@ def convert_onnx(path: Path) -> Network:
         # Many newer graphs convert as they are, so failing to lower one is not yet an error.
         with suppress(RuntimeError, onnx.version_converter.ConvertError):
             model = onnx.version_converter.convert_version(model, _NEWEST_CONVERTIBLE_OPSET)
+    _drop_what_changes_nothing(model)
     _spell_out_padding(model)
     _take_log_of_softmax(model)
     with refusing(f"cannot convert {path} to torch for its gradients"), warnings.catch_warnings(action="ignore"):
@@ -40,6 +41,18 @@ def convert_onnx(path: Path) -> Network:
     warnings.filterwarnings("ignore", "Using a non-tuple sequence", UserWarning, "onnx2torch")
     dtype = torch.from_numpy(np.empty(0, graph.feed(signature).dtype)).dtype
     return Network(str(path), module, declared=declared, dtype=dtype)
+
+
+def _drop_what_changes_nothing(model: onnx.ModelProto) -> None:
+    """Torch's exporters write these, and onnx2torch stops at them: aliases of weights, and `allowzero`."""
+    weights = {tensor.name: tensor.name for tensor in model.graph.initializer}
+    for node in list(model.graph.node):
+        node.input[:] = [weights.get(name, name) for name in node.input]
+        if node.op_type == "Identity" and node.input[0] in weights:
+            weights[node.output[0]] = node.input[0]
+            model.graph.node.remove(node)
+        elif node.op_type == "Reshape" and node.attribute and node.attribute[0].name == "allowzero":
+            del node.attribute[0]
 
 
 def _spell_out_padding(model: onnx.ModelProto) -> None:

@@ -91,10 +91,9 @@ class OnnxGraph:
         freed.ir_version = max(freed.ir_version, 4)
         other = batch + 1
         after = self._infer_shapes(freed, other)
-        outputs = {value.name for value in freed.graph.output if value.type.HasField("tensor_type")}
-        for name in self._made_from_images(freed):
-            if name not in before and name not in after and name not in outputs:
-                continue
+        used = {value.name for value in freed.graph.output if value.type.HasField("tensor_type")}
+        used.update(name for node in freed.graph.node for name in node.input)
+        for name in self._made_from_images(freed) & used:
             if not (name in before and name in after and grows_with_batch(before[name], after[name], batch, other)):
                 return None
         self._set_batch(freed, None)

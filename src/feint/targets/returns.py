@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from feint.images.classes import NameIndex
 from feint.images.tensors import as_numpy, is_tensor
@@ -78,16 +78,16 @@ class ReturnReader:
         """For answers that abstain with None, or that map classes to scores."""
         given = {at: row for at, row in enumerate(rows) if row is not None}
         if not given:
-            return np.ma.masked_all((len(rows), self._width)) if self._width else np.full(len(rows), _ABSTAINS)
+            return _left_out((len(rows), self._width)) if self._width else np.full(len(rows), _ABSTAINS)
         if all(isinstance(row, Mapping) for row in given.values()):
             cells = {(at, self._class_of(key)): score for at, row in given.items() for key, score in row.items()}
             width = max(len(self._names), self._width, *(number + 1 for _, number in cells))
-            array = np.ma.masked_array(np.zeros((len(rows), width)), True)
+            array = _left_out((len(rows), width))
             if cells:
                 array[tuple(zip(*cells, strict=True))] = list(cells.values())
             return array if array.mask.any() else array.data
         answered = self._read_one(list(given.values()), len(given))
-        array = np.ma.masked_array(np.zeros((len(rows), *answered.shape[1:]), answered.dtype), True)
+        array = _left_out((len(rows), *answered.shape[1:]), answered.dtype)
         array[list(given)] = answered
         return array
 
@@ -142,6 +142,10 @@ def _agreeing(scores: NDArray[Any], labels: NDArray[Any], label_output: str) -> 
     if (labels < 0).any():
         return np.ma.masked_where(np.broadcast_to(labels[:, None] < 0, scores.shape), scores)
     return scores
+
+
+def _left_out(shape: tuple[int, ...], dtype: DTypeLike = np.float64) -> np.ma.MaskedArray[Any, Any]:
+    return np.ma.MaskedArray(np.zeros(shape, dtype), mask=True)
 
 
 def _as_array(returned: Any) -> NDArray[Any]:
