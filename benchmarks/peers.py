@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from strength_cases import Model, Trial
 
-from feint.attacks.searches import Square
+from feint.search.square import SHARES
 from feint.threat import WHITE, Floats
 
 _ENDLESS = 10**6
@@ -80,7 +80,7 @@ def _foolbox(model: Model, trial: Trial, row: int, *, boundary: bool) -> None:
 PEERS = {
     "torchattacks-square": Peer("torchattacks", _torchattacks_square, access="scores"),
     "torchattacks-square-tuned": Peer(
-        "torchattacks", partial(_torchattacks_square, p_init=Square().share), access="scores"
+        "torchattacks", partial(_torchattacks_square, p_init=SHARES["linf"]), norms=("linf",), access="scores"
     ),
     "art-hopskipjump": Peer("adversarial-robustness-toolbox", _art_hopskipjump),
     "foolbox-hopskipjump": Peer("foolbox", partial(_foolbox, boundary=False)),

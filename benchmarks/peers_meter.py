@@ -58,7 +58,7 @@ class _Attempt:
             logits = trial.model(batch)
             levels = threat.size(batch * WHITE - trial.images[self._row])
             met = Answers(logits.argmax(1)).meet(trial.goals[self._row], threat.targeted)
-            yield from (met & (levels <= threat.radius + _FLOAT_SLACK))[levels > _FLOAT_SLACK].tolist()
+            yield from (met & (levels <= threat.radius + _FLOAT_SLACK))[~(levels <= _FLOAT_SLACK)].tolist()
             self._replies.put(logits)
         attack.result()
 

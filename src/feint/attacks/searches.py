@@ -16,7 +16,7 @@ from feint.search.hopskipjump import hopskipjump
 from feint.search.normals import SAMPLES
 from feint.search.opt import DIRECTIONS, opt
 from feint.search.rays import rays
-from feint.search.square import SHARE, square
+from feint.search.square import square
 
 
 class _SearchAttack(Attack):
@@ -104,7 +104,7 @@ class Square(_SearchAttack):
     name = "square"
     needs = Needs(scores=True)
 
-    share: float = SHARE
+    share: float | None = None
 
     def search(self, case: Case) -> Search:
         return square(case, share=self.share)

@@ -24,14 +24,15 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
     channels, height, width = case.image.shape
     rows, columns = (np.arange(side) * min(tiles, side) // side for side in (height, width))
 
-    def stride(cells: Floats) -> Floats:
-        heading = case.masked(cells[:, rows][:, :, columns])
+    def stride(tiled: Floats) -> Floats:
+        heading = case.masked(tiled[:, rows][:, :, columns])
         return radius * (np.sign(heading) if case.threat.norm == "linf" else unit(heading))
 
-    prior = np.zeros((channels, rows[-1] + 1, columns[-1] + 1), np.float32)
+    cells = (channels, int(rows[-1]) + 1, int(columns[-1]) + 1)
+    prior: Floats = np.zeros(cells, np.float32)
     change, typical = np.zeros_like(case.origin) if first is None else first, 0.0
     while True:
-        guess = case.rng.standard_normal(prior.shape, np.float32)
+        guess = case.rng.standard_normal(cells, np.float32)
         offset = _EXPLORATION * stride(guess)
         forward = yield case.within(change + offset, radius)
         backward = yield case.within(change - offset, radius)

@@ -15,15 +15,15 @@ from feint.threat import Floats
 
 _Window = tuple[slice, slice, slice]
 
-SHARE = 0.15
+SHARES = {"linf": 0.15, "l2": 0.6}
 _HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 _REDRAWS = 10
 
 
-def square(case: Case, warm: Point | None = None, *, share: float = SHARE) -> Search:
+def square(case: Case, warm: Point | None = None, *, share: float | None = None) -> Search:
     """`share` is the part of the image that the first squares cover."""
     climb = _climb_linf if case.threat.norm == "linf" else _climb_l2
-    return follow_scores(case, partial(climb, case, _sides(case, share)), warm)
+    return follow_scores(case, partial(climb, case, _sides(case, share or SHARES[case.threat.norm])), warm)
 
 
 def _sides(case: Case, share: float) -> Iterator[int]:
@@ -65,11 +65,15 @@ def _climb_l2(case: Case, sides: Iterator[int], radius: float, first: Floats | N
     lowest = yield case.within(best, radius)
     for side in sides:
         filled, emptied = _window(case, max(3, side)), _window(case, max(3, side))
-        patch = unit(case.masked(_bump_at(case, filled))[filled]) + unit(best[filled])
+        patch: Floats = unit(case.masked(_bump_at(case, filled))[filled]) + unit(best[filled])
         change = best.copy()
         change[emptied] = change[filled] = 0
-        change[filled] = unit(patch) * math.sqrt(max(0.0, radius**2 - length(change) ** 2))
-        change = case.feasible(change)
+        spare = math.sqrt(max(0.0, radius**2 - length(change) ** 2))
+        # Black and white pixels cut off part of a bump, so what is left of it is stretched once more.
+        for _ in range(2):
+            change[filled] = spare * unit(patch)
+            change = case.feasible(change)
+            patch = change[filled]
         if (value := (yield case.within(change, radius))) <= lowest:
             best, lowest = change, value
 
