@@ -29,6 +29,8 @@ class Confirmer:
         self._needed, self._repeats = plan.confirm
         self._minimise, self._allowed = plan.threat.minimise, plan.allowance.successes
         self._most_held = (plan.budget - len(attacked)) // 2
+        # So that the same command on a finished run can still notice another model behind the URL or callable.
+        self._for_resume = 0 if plan.target.digest else plan.allowance.resume
         if judge.doubting:
             oracle.stop_caching()
         self._hold_back()
@@ -95,6 +97,7 @@ class Confirmer:
     def _hold_back(self) -> None:
         if self._judge.doubting:
             open_images = int(self._attacked.sum()) - (0 if self._minimise else len(self._judge.successes))
-            self._oracle.ledger.held_back = min(self._most_held, self._repeats * open_images)
+            held = min(self._most_held, self._repeats * open_images)
         else:
-            self._oracle.ledger.held_back = max(0, self._allowed - self.spent)
+            held = max(0, self._allowed - self.spent)
+        self._oracle.ledger.held_back = held + self._for_resume

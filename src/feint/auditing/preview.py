@@ -10,7 +10,7 @@ from feint.targets.http import Remote
 
 def preview(plan: Plan) -> dict[str, Any]:
     images, target, allowance = len(plan.images), plan.target, plan.allowance
-    checks = allowance.clean + allowance.successes
+    checks = allowance.clean + allowance.successes + (0 if target.digest else allowance.resume)
     return {
         "format": FORMAT,
         "dry_run": True,

@@ -11,7 +11,7 @@ JITTER = 0.02
 """Log-probabilities that move by less than this, plus JITTER_SHARE of their size, are float jitter."""
 JITTER_SHARE = 0.002
 MOST_REPEATS = 24
-_MOST_FOR_RANDOMNESS = 12
+_MOST_FOR_RANDOMNESS = 16
 _MOST_ON_RESUME = 4
 
 
@@ -26,7 +26,7 @@ class Allowance:
     @classmethod
     def of(cls, budget: int, images: int) -> "Allowance":
         total = min(_MOST_FOR_RANDOMNESS, budget * 3 // 100, (budget - images) // 4)
-        clean = -(-total // 3)
+        clean = -(-total // 4)
         return cls(clean, total - clean, min(_MOST_ON_RESUME, -(-total // 2)))
 
     def on_resume(self, checks_so_far: int) -> int:

@@ -9,7 +9,7 @@ from feint.auditing.plan import Plan
 from feint.auditing.repeats import differ
 from feint.errors import BudgetSpent, InputError
 from feint.oracle import NOBODY, Journal, Oracle
-from feint.threat import Ints, Pixels
+from feint.threat import Bools, Floats, Ints, Pixels
 
 STAGE = "check"
 _FEWEST_FOR_A_RANDOM_MODEL = 3
@@ -35,9 +35,10 @@ def refuse_changed_model(plan: Plan, oracle: Oracle, journal: Journal) -> None:
     if count <= 0 or not (clean.labels != INVALID).any():
         return
     random = journal.notes("model").get("random")
-    # Another good model gives clean images the same labels, but seldom shares this one's mistakes.
-    mistakes = list(journal.successes())[: count - 1] if clean.scores is None and not random else []
-    examples = [np.frombuffer(journal.example(image), np.uint8).reshape(images.shape) for image in mistakes]
+    # Another good model gives clean images the same labels, but seldom shares the mistakes that were hardest to find.
+    hardest = sorted(journal.successes().values(), key=lambda success: -success.own_queries)
+    mistakes = hardest[: count - 1] if clean.scores is None and not random else []
+    examples = [np.frombuffer(journal.example(mistake.image), np.uint8).reshape(images.shape) for mistake in mistakes]
     # Each resume takes other images, so that an attempt that found nothing is not simply repeated.
     rows = np.roll(known[clean.labels != INVALID], -checks)[: count - len(examples)]
     pixels = np.stack([*images.pixels[rows], *examples])
@@ -48,8 +49,8 @@ def refuse_changed_model(plan: Plan, oracle: Oracle, journal: Journal) -> None:
         if random:
             changed = len(pixels) >= _FEWEST_FOR_A_RANDOM_MODEL and (before.labels != after.labels).all()
         else:
-            # Jitter can tip one example back over the boundary.
-            suspect = moved[: len(rows)].any() or moved.sum() > 1
+            # Jitter can tip an example back over the boundary, the more easily when it is the closest there is.
+            suspect = moved[: len(rows)].any() or moved.sum() > (2 if plan.threat.minimise else 1)
             changed = suspect and not _proves_random(oracle, journal, pixels[moved], after[moved])
         if changed:
             raise InputError(
@@ -72,9 +73,10 @@ def _ask_again(oracle: Oracle, pixels: Pixels) -> Answers:
 
 
 def _least_sure(clean: Answers, labels: Ints | None) -> Ints:
+    sureness: Floats | Bools
     if clean.scores is not None:
         sureness = clean.margins(clean.labels.clip(0), targeted=False)
     else:
         sureness = np.zeros(len(clean)) if labels is None else clean.labels == labels
-    order = np.argsort(sureness, kind="stable")
-    return order[clean.labels[order] != INVALID]
+    order: Ints = np.argsort(sureness, kind="stable")
+    return order[np.flatnonzero(clean.labels[order] != INVALID)]

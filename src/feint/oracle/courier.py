@@ -5,7 +5,8 @@ import queue
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,10 @@ _GRACE_SECONDS = 2
 
 Outcome = NDArray[Any] | BaseException | None
 """None for a request that was called off before it was sent."""
+
+
+class _CalledOff(Exception):
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,14 +125,25 @@ class Courier:
         landed: "queue.SimpleQueue[tuple[_Request, Outcome]]",
     ) -> None:
         outcome: Outcome = None
-        with self._connections:
-            try:
-                if not called_off.is_set():
-                    outcome = self._target.predict(pixels)
-            except BaseException as error:
-                called_off.set()
-                outcome = error
+        try:
+            with suppress(_CalledOff):
+                outcome = self._target.exchange(pixels, self._turn(called_off))
+        except BaseException as error:
+            called_off.set()
+            outcome = error
         landed.put((request, outcome))
+
+    @contextmanager
+    def _turn(self, called_off: threading.Event) -> Iterator[None]:
+        with self._connections:
+            if called_off.is_set():
+                raise _CalledOff
+            try:
+                yield
+            except BaseException:
+                # Before the connection passes to the next in line.
+                called_off.set()
+                raise
 
     def _land(self, request: _Request, outcome: Outcome) -> None:
         self._account(request, outcome)

@@ -2,16 +2,20 @@
 
 import json
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS stages (
     stage TEXT PRIMARY KEY, reserved INTEGER NOT NULL, answered INTEGER NOT NULL, retried INTEGER NOT NULL);
-CREATE TABLE IF NOT EXISTS charges (image INTEGER PRIMARY KEY, queries INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS charges (images BLOB NOT NULL, each_image INTEGER NOT NULL);
 CREATE TABLE IF NOT EXISTS answers (
     number INTEGER PRIMARY KEY, digest BLOB NOT NULL, label INTEGER NOT NULL, scores BLOB);
 CREATE TABLE IF NOT EXISTS lookup (digest BLOB PRIMARY KEY, number INTEGER NOT NULL) WITHOUT ROWID;
@@ -20,6 +24,7 @@ CREATE TABLE IF NOT EXISTS successes (
     total_queries INTEGER, confirmed INTEGER, pixels BLOB, PRIMARY KEY (image, confirmed));
 CREATE TABLE IF NOT EXISTS notes (section TEXT, key TEXT, value TEXT, PRIMARY KEY (section, key));
 """
+_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-8192;"  # in KiB
 _LOOKUP_CHUNK = 900  # under SQLite's smallest limit on parameters
 MOST_RECENT = 50_000
 """Answers wait in memory for a place in `lookup` until there are this many. Indexing each batch as it comes would
@@ -52,7 +57,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, isolation_level=None)
         try:
-            self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; BEGIN; {_SCHEMA} COMMIT;")
+            self._db.executescript(f"{_SETTINGS} BEGIN; {_SCHEMA} COMMIT;")
         except BaseException:
             self._db.close()
             raise
@@ -103,14 +108,16 @@ class Journal:
     def stages(self) -> dict[str, StageCount]:
         return {stage: StageCount(*row) for stage, *row in self._db.execute("SELECT * FROM stages ORDER BY rowid")}
 
-    def charge(self, queries_by_image: Iterable[tuple[int, int]]) -> None:
-        self._db.executemany(
-            "INSERT INTO charges VALUES (?, ?) ON CONFLICT (image) DO UPDATE SET queries = queries + excluded.queries",
-            queries_by_image,
-        )
+    def charge(self, images: NDArray[np.int64], each: int) -> None:
+        """Add `each` to the charge of an image every time that it is listed."""
+        self._db.execute("INSERT INTO charges VALUES (?, ?)", (images.astype("<i4").tobytes(), each))
 
     def charges(self) -> dict[int, int]:
-        return dict(self._db.execute("SELECT * FROM charges"))
+        charges: Counter[int] = Counter()
+        for images, each in self._db.execute("SELECT * FROM charges"):
+            for image in np.frombuffer(images, "<i4").tolist():
+                charges[image] += each
+        return dict(charges)
 
     def keep_answers(self, answers: Iterable[StoredAnswer]) -> None:
         """Every answer is kept, but an image's first is the one that is found."""

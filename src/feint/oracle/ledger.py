@@ -29,14 +29,13 @@ class Ledger:
         self._add(owners, stage, -1, retried)
 
     def _add(self, owners: Ints, stage: str, sign: int, retried: int) -> None:
-        owned = owners[owners != NOBODY].tolist()
-        charges = Counter(owned)
+        owned = owners[owners != NOBODY]
         with self._journal.transaction():
             self._journal.count(stage, reserved=sign * len(owners), retried=sign * retried)
-            self._journal.charge(charges.items() if sign > 0 else [(image, -n) for image, n in charges.items()])
+            self._journal.charge(owned, sign)
             self.by_stage[stage] += sign * len(owners)
             self.total += sign * len(owners)
-            (self.charges.update if sign > 0 else self.charges.subtract)(owned)
+            (self.charges.update if sign > 0 else self.charges.subtract)(owned.tolist())
 
     def _load(self) -> None:
         self.by_stage = Counter({stage: count.reserved for stage, count in self._journal.stages().items()})

@@ -18,7 +18,7 @@ from feint.targets.http.options import TOKEN_VARIABLE, ServerOptions, public_url
 from feint.targets.http.remote import LONGEST_RETRY_AFTER, Remedy, RequestFailed, backoff
 
 LARGEST_REPLY = 64 * 2**20
-_EXCERPT = 200
+_EXCERPT = 180
 # Under the 5 s after which uvicorn closes an idle connection, which would race with a new request.
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=3)
 # Triton and TensorFlow Serving refuse a large batch with a 400, before the model runs.
@@ -52,15 +52,17 @@ class Client:
         self._idle: list[httpx.HTTPTransport] = []
         self._connected = False
 
-    def post(self, url: httpx.URL, headers: dict[str, str], **body: Any) -> Reply:
-        return self._send("POST", url, headers, body)
+    def build(self, url: httpx.URL, headers: dict[str, str], method: str = "POST", **body: Any) -> httpx.Request:
+        limits = {"timeout": httpx.Timeout(self._server.timeout).as_dict()}
+        headers = self._headers | headers | self.credentials.headers
+        return httpx.Request(method, url, headers=headers, extensions=limits, **body)
 
     def describe(self, path: str) -> Any:
         """The JSON at `path` on the same host, or None where the server offers none."""
         failures = 0
         while True:
             try:
-                return json.loads(self._send("GET", self.url.copy_with(path=path), {}, {}).body)
+                return json.loads(self.send(self.build(self.url.copy_with(path=path), {}, "GET")).body)
             except (ValueError, RecursionError):
                 return None
             except RequestFailed as failure:
@@ -72,19 +74,17 @@ class Client:
                 time.sleep(backoff(failures, failure.retry_after))
 
     def excerpt(self, body: bytes) -> str:
-        """The start of what the server said, fit for a terminal."""
-        text = self.credentials.hide(body[: 2**16].decode(errors="replace"))
-        return " ".join("".join(char if char.isprintable() else " " for char in text).split())[:_EXCERPT]
+        """What the server said, fit for a terminal. MLflow puts the cause after the whole input, so keep both ends."""
+        text = self.credentials.hide(body.decode(errors="replace"))
+        if len(text) > 2 * _EXCERPT:
+            text = f"{text[:_EXCERPT]} … {text[-_EXCERPT:]}"
+        return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
     def close(self) -> None:
         while self._idle:
             self._idle.pop().close()
 
-    def _send(self, method: str, url: httpx.URL, headers: dict[str, str], body: dict[str, Any]) -> Reply:
-        timeout = self._server.timeout
-        headers = self._headers | headers | self.credentials.headers
-        limits = {"timeout": httpx.Timeout(timeout).as_dict()}
-        request = httpx.Request(method, url, headers=headers, extensions=limits, **body)
+    def send(self, request: httpx.Request) -> Reply:
         try:
             transport = self._idle.pop()
         except IndexError:
@@ -92,7 +92,7 @@ class Client:
         try:
             with closing(transport.handle_request(request)) as response:
                 self._connected = True
-                content = self._read(response, time.monotonic() + timeout)
+                content = self._read(response, time.monotonic() + self._server.timeout)
         except httpx.TransportError as error:
             raise self._broken(error) from None
         finally:

@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
+import httpx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,12 +30,12 @@ class Mlflow(TensorServer):
     def _describe_input(self) -> DeclaredInput:
         return DeclaredInput()
 
-    def _ask(self, pixels: Pixels) -> Reply:
+    def _request(self, pixels: Pixels) -> httpx.Request:
         if self._declared.takes_files:
             batch: Any = [{"b64": base64.b64encode(encode_png(image)).decode()} for image in pixels]
         else:
             batch = self._tensor(pixels)
-        return self._client.post(self._url, JSON, content=to_json({self._key: batch}))
+        return self._client.build(self._url, JSON, content=to_json({self._key: batch}))
 
     def _output(self, reply: Reply, count: int) -> NDArray[Any]:
         answer, path = json.loads(reply.body), self._options.output

@@ -7,6 +7,7 @@ import struct
 from contextlib import suppress
 from typing import Any
 
+import httpx
 import numpy as np
 from numpy.typing import NDArray
 
@@ -61,7 +62,7 @@ class OpenInference(TensorServer):
         self._datatype = described["datatype"]
         return declared
 
-    def _ask(self, pixels: Pixels) -> Reply:
+    def _request(self, pixels: Pixels) -> httpx.Request:
         declared = self._declared
         tensor: dict[str, Any] = {"name": declared.name, "datatype": self._datatype}
         if declared.takes_files:
@@ -74,11 +75,11 @@ class OpenInference(TensorServer):
             tensor["shape"] = batch.shape if declared.batched else batch.shape[1:]
             raw, data = batch.tobytes(), batch.ravel()
         if not self._binary:
-            return self._client.post(self._url, JSON, content=to_json({"inputs": [tensor | {"data": data}]}))
+            return self._client.build(self._url, JSON, content=to_json({"inputs": [tensor | {"data": data}]}))
         tensor["parameters"] = {"binary_data_size": len(raw)}
         header = to_json({"inputs": [tensor], "parameters": {"binary_data_output": True}})
         headers = {"content-type": "application/octet-stream", _HEADER_LENGTH: str(len(header))}
-        return self._client.post(self._url, headers, content=header + raw)
+        return self._client.build(self._url, headers, content=header + raw)
 
     def _output(self, reply: Reply, count: int) -> NDArray[Any]:
         offset = int(reply.headers.get(_HEADER_LENGTH, len(reply.body)))

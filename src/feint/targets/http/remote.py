@@ -1,11 +1,17 @@
 """What the oracle needs to know of a model that is reached over a network."""
 
 import random
+from abc import abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
+from typing import Any
+
+from numpy.typing import NDArray
 
 from feint.errors import ModelError
 from feint.targets.base import Target
 from feint.targets.http.options import ServerOptions
+from feint.threat import Pixels
 
 FIRST_BACKOFF = 0.05
 LONGEST_BACKOFF = 30
@@ -33,13 +39,23 @@ class RequestFailed(ModelError):
 
 
 class Remote(Target):
-    """`predict` is one request. It is called from several threads, and raises RequestFailed rather than retry."""
+    """A model that is asked one request at a time, from several threads."""
 
     server: ServerOptions
     protocol: str
     classes: int | None = None
     """Needed where a reply names only the top classes."""
     answers_by_name = False
+
+    @abstractmethod
+    def exchange(self, pixels: Pixels, turn: AbstractContextManager[None]) -> NDArray[Any]:
+        """`predict` as one request, which raises RequestFailed rather than retry.
+
+        Only the trip itself is made inside `turn`, so that no connection waits for encoding or decoding.
+        """
+
+    def predict(self, pixels: Pixels) -> NDArray[Any]:
+        return self.exchange(pixels, nullcontext())
 
 
 def backoff(failures: int, retry_after: float) -> float:

@@ -3,6 +3,7 @@
 import io
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from feint.targets.http.replies import PredictionReader, Unreadable
 from feint.threat import Pixels
 
 JSON = {"content-type": "application/json"}
+_MOST_FIRST_MALFORMED = 3  # a URL that has never given an answer is probably not a model's
 MALFORMED = (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, RecursionError)
 """What picking apart JSON of an unexpected form raises."""
 
@@ -27,18 +29,20 @@ class Served(Remote):
     def __init__(self, client: Client, options: ModelOptions, server: ServerOptions) -> None:
         self._client, self._options, self.server = client, options, server
         self._url: httpx.URL = client.url
-        self._understood = False
+        self._understood, self._malformed = False, 0
         self.name, self.concurrency = client.name, server.concurrency
         self.class_names = list(options.class_names) if options.class_names else None
 
     @abstractmethod
-    def _ask(self, pixels: Pixels) -> Reply: ...
+    def _request(self, pixels: Pixels) -> httpx.Request: ...
 
     @abstractmethod
     def _output(self, reply: Reply, count: int) -> NDArray[Any]: ...
 
-    def predict(self, pixels: Pixels) -> NDArray[Any]:
-        reply = self._ask(pixels)
+    def exchange(self, pixels: Pixels, turn: AbstractContextManager[None]) -> NDArray[Any]:
+        request = self._request(pixels)
+        with turn:
+            reply = self._client.send(request)
         try:
             output = self._output(reply, len(pixels))
             if len(output) != len(pixels):
@@ -50,7 +54,9 @@ class Served(Remote):
             raise RequestFailed(problem, Remedy.RETRY) from None
         except MALFORMED:
             problem = f"{self.name} did not send one answer for each image, but: {self._client.excerpt(reply.body)}"
-            raise RequestFailed(problem, Remedy.RETRY) from None
+            self._malformed += 1
+            hopeless = not self._understood and self._malformed >= _MOST_FIRST_MALFORMED
+            raise RequestFailed(problem, Remedy.NONE if hopeless else Remedy.RETRY) from None
         self._understood = True
         return output
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import httpx
 from numpy.typing import NDArray
 
 from feint.errors import InputError
@@ -26,11 +27,11 @@ class ImageUpload(Served):
                 " if it takes tensors, give its --protocol"
             )
 
-    def _ask(self, pixels: Pixels) -> Reply:
+    def _request(self, pixels: Pixels) -> httpx.Request:
         png, headers = encode_png(pixels[0]), {"accept": "application/json"}
         if field := self.server.form_field:
-            return self._client.post(self._url, headers, files={field: ("image.png", png, "image/png")})
-        return self._client.post(self._url, headers | {"content-type": "image/png"}, content=png)
+            return self._client.build(self._url, headers, files={field: ("image.png", png, "image/png")})
+        return self._client.build(self._url, headers | {"content-type": "image/png"}, content=png)
 
     def _output(self, reply: Reply, count: int) -> NDArray[Any]:
         answer = json.loads(reply.body)
