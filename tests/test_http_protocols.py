@@ -1,3 +1,4 @@
+import base64
 import json
 import logging
 import ssl
@@ -207,6 +208,24 @@ def test_the_token_is_sent_as_a_bearer(monkeypatch):
     app = servers.hugging_face(Toy())
     with serving(lambda r: app(r) if r.headers["authorization"] == "Bearer abcdef" else Reply({}, 401)) as base:
         assert audit(base, budget=16).queries["total"] == 16
+
+
+@pytest.mark.parametrize("protocol", ["oip-json", "oip-binary"])
+def test_an_input_of_bytes_is_sent_png_files(protocol):
+    classify = servers.upload(Toy(), lambda ranked: ranked[0][0])
+
+    def app(request):
+        if request.method == "GET":
+            return {"inputs": [{"name": "x", "datatype": "BYTES", "shape": [1]}]}
+        length = int(request.headers.get("Inference-Header-Content-Length", len(request.body)))
+        (tensor,), raw = json.loads(request.body[:length])["inputs"], request.body[length:]
+        assert tensor["shape"] == [1] and int.from_bytes(raw[:4], "little") == len(raw[4:])
+        request.body = raw[4:] or base64.b64decode(tensor["data"][0])
+        return {"outputs": [{"name": "y", "datatype": "BYTES", "shape": [1], "data": [classify(request)]}]}
+
+    with serving(app) as base:
+        result = audit(f"{base}/v2/models/m", protocol=protocol, attack="rays", budget=16)
+    assert result.summary["clean_accuracy"] == 1
 
 
 def test_public_url():

@@ -23,6 +23,7 @@ from feint.targets.http import Remedy, Remote, RequestFailed, backoff
 MOST_REFUSALS = 32
 """A server that fails on this many requests in a row is broken, whatever it blames."""
 _GRACE_SECONDS = 2
+_LULL_SECONDS = 0.004
 
 Outcome = NDArray[Any] | BaseException | None
 """None for a request that was called off before it was sent."""
@@ -86,6 +87,15 @@ class Courier:
         timeout = max(0, min(self._pace.wait, deadline - time.monotonic())) if self._wants_more() else None
         with suppress(queue.Empty):
             self._land(*self._landed.get(timeout=timeout))
+            for _ in range(self._let_burst_pass()):
+                self._land(*self._landed.get())
+
+    def _let_burst_pass(self) -> int:
+        """Replies come in bursts, and bookkeeping amid one delays the next requests. Returns how many landed."""
+        connections, seen = self._target.server.concurrency, -1
+        while len(self._flying) > connections and seen < (seen := self._landed.qsize()) < connections - 1:
+            time.sleep(_LULL_SECONDS)
+        return self._landed.qsize()
 
     def _wants_more(self) -> bool:
         """After a failure everything lands first. Otherwise top up in bulk, which saves trips to the disk."""

@@ -7,11 +7,11 @@ import time
 from contextlib import closing, suppress
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
+from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import httpx
 
-from feint import __version__
 from feint.errors import InputError
 from feint.targets.http.credentials import Credentials
 from feint.targets.http.options import TOKEN_VARIABLE, ServerOptions, public_url
@@ -47,7 +47,7 @@ class Client:
         self.url = self.url.copy_with(userinfo=b"", fragment=None)
         self._server = server
         self._tls = _tls_context(self.url, server)
-        self._headers = {"user-agent": f"feint/{__version__}", "accept-encoding": "identity"}
+        self._headers = {"user-agent": f"feint/{version('feint')}", "accept-encoding": "identity"}
         # A transport for each connection: a shared pool polls every idle socket on every request.
         self._idle: list[httpx.HTTPTransport] = []
         self._connected = False
