@@ -1,7 +1,7 @@
 """All that an attack is handed: the images, the threat, and a way to ask."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -52,13 +52,20 @@ class Arena:
     store: Store
     """Checkpoints, and what `feint craft` will need."""
     _desk: Desk
+    _watcher: Callable[[Pixels, Answers], None] = lambda pixels, answers: None
 
     def ask(self, pixels: Pixels, owners: Ints | None = None, stage: str = "search") -> Answers:
         """Ask the model about uint8 NCHW images. One with an owner is charged to that image and judged for it.
 
         When the budget or the time runs out, this ends the attack by raising.
         """
-        return self._desk.ask(pixels, owners, stage)
+        answers = self._desk.ask(pixels, owners, stage)
+        self._watcher(pixels, answers)
+        return answers
+
+    def watched_by(self, watcher: Callable[[Pixels, Answers], None]) -> "Arena":
+        """The same arena, but with every query and its answer also shown to `watcher`."""
+        return replace(self, _watcher=watcher)
 
     @property
     def spent(self) -> int:

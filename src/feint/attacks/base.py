@@ -57,3 +57,7 @@ class Attack(ABC):
         for problem, found in unmet.items():
             if found:
                 raise InputError(f"{self.name} {problem}")
+        self.check_threat(threat)
+
+    def check_threat(self, threat: Threat) -> None:  # noqa: B027
+        """Refuse a threat that does not go with this attack's settings."""

@@ -42,6 +42,11 @@ def loss(case: Case, answer: Answers) -> float:
     return _INDIRECT + confidence if math.isfinite(confidence) else _BLIND
 
 
+def shows_goal(value: float) -> bool:
+    """Whether a `loss` came from the goal's own score."""
+    return value < _INDIRECT / 2
+
+
 def follow_scores(case: Case, climb: Callable[[float, Floats | None], Climb], warm: Point | None) -> Search:
     """Run `climb(radius, first change)` at the bound or, without one, at a radius that grows and then shrinks."""
     per_level = 1.0 if case.threat.norm == "linf" else math.sqrt(len(case.free))
@@ -78,7 +83,7 @@ def _watch(case: Case, climb: Climb, tries: float) -> Step[tuple[_Outcome, Pixel
         ties, last = ties + 1 if value == last else 0, value
         if value < lowest:
             best, lowest = probe, value
-        target_hidden = case.threat.targeted and lowest > _INDIRECT / 2
+        target_hidden = case.threat.targeted and not shows_goal(lowest)
         if ties >= _TIE_LIMIT or (target_hidden and asked >= _HIDDEN_TARGET_LIMIT):
             return _Outcome.BLIND, best
         probe = climb.send(value)

@@ -34,7 +34,7 @@ def _sides(case: Case, share: float) -> Iterator[int]:
         yield side if side > 1 else 1 + int(case.rng.random() ** 3 * (math.sqrt(area) + 1))
 
 
-def _window(case: Case, side: int) -> _Window:
+def random_window(case: Case, side: int) -> _Window:
     """A square around a random pixel that may change, moved or cut to fit the image."""
     _, height, width = case.image.shape
     row, column = divmod(int(case.free[case.rng.integers(len(case.free))]) % (height * width), width)
@@ -49,7 +49,7 @@ def _climb_linf(case: Case, sides: Iterator[int], radius: float, first: Floats |
     lowest = yield best
     for side in sides:
         for _ in range(_REDRAWS):
-            window = _window(case, side)
+            window = random_window(case, side)
             patch = np.where(case.rng.random((len(best), 1, 1)) < 0.5, darkest[window], lightest[window])
             if (patch != best[window]).any():
                 break
@@ -64,7 +64,7 @@ def _climb_l2(case: Case, sides: Iterator[int], radius: float, first: Floats | N
     best = case.feasible(radius * unit(case.masked(_tiled_bumps(case) if first is None else first)))
     lowest = yield case.within(best, radius)
     for side in sides:
-        filled, emptied = _window(case, max(3, side)), _window(case, max(3, side))
+        filled, emptied = random_window(case, max(3, side)), random_window(case, max(3, side))
         patch: Floats = unit(case.masked(_bump_at(case, filled))[filled]) + unit(best[filled])
         change = best.copy()
         change[emptied] = change[filled] = 0

@@ -1,0 +1,78 @@
+"""The default attack: cheap things first, then learning and guided search for what is left."""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from feint.answers import Answers
+from feint.arena import Arena
+from feint.attacks.guided import Guided
+from feint.search import Case, Driver, Search
+from feint.search.cgba import cgba
+from feint.search.rays import rays
+from feint.search.reuse import try_patterns
+from feint.search.square import square
+from feint.threat import Pixels
+
+_PILOTS = 8
+_PLAIN_SHARE = 0.25
+_PILOTS_TO_BREAK = 0.75
+_REMEMBERED_BYTES = 2**26
+
+
+@dataclass(frozen=True)
+class Auto(Guided):
+    """Spends one budget across all the images, on whatever is breaking them. The default."""
+
+    name = "auto"
+
+    reuse: bool = True
+    patterns: bool = True
+    pilot: bool = True
+    learn: bool = True
+
+    def run(self, arena: Arena) -> None:
+        answered = _Latest()
+        if arena.threat.eps is not None and arena.store.load("opening") is None:
+            watched = arena.watched_by(answered.add)
+            if self.patterns:
+                try_patterns(watched)
+            if self.pilot:
+                _search_if_enough(watched)
+            arena.store.save("opening", {})
+        if self.learn and arena.remaining and len(arena.unsolved()):
+            self._guide(arena, answered.batches)
+        Driver(arena, _plain_search, arena.unsolved()).advance()
+
+
+def _plain_search(case: Case) -> Search:
+    if case.threat.access == "scores":
+        return square(case)
+    return rays(case) if case.threat.norm == "linf" else cgba(case)
+
+
+def _search_if_enough(arena: Arena) -> None:
+    """If a plain search breaks a few images on a small part of their budget, training would be a waste of time."""
+    if not len(images := arena.rng("pilots").permutation(arena.unsolved())):
+        return
+    each = _PLAIN_SHARE * arena.remaining / len(images)
+    pilots = images[: min(_PILOTS, math.ceil(len(images) / 8))]
+    Driver(arena, _plain_search, pilots).advance(int(each * len(pilots)))
+    if np.isfinite(arena.best_levels()[pilots]).mean() >= _PILOTS_TO_BREAK:
+        Driver(arena, _plain_search, arena.unsolved()).advance(int(_PLAIN_SHARE * arena.remaining))
+
+
+class _Latest:
+    """The latest answers, kept for surrogates that do not exist yet."""
+
+    def __init__(self) -> None:
+        self.batches: deque[tuple[Pixels, Answers]] = deque()
+        self._bytes = 0
+
+    def add(self, pixels: Pixels, answers: Answers) -> None:
+        self.batches.append((pixels, answers))
+        self._bytes += pixels.nbytes
+        while self._bytes > _REMEMBERED_BYTES:
+            self._bytes -= self.batches.popleft()[0].nbytes

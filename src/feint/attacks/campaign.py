@@ -1,0 +1,154 @@
+"""Guided searches on many images, with surrogates that learn from their answers."""
+
+import math
+import os
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
+
+import numpy as np
+
+from feint.answers import Answers
+from feint.arena import Arena
+from feint.errors import Stop
+from feint.search import Case, Driver, Search
+from feint.search.adviser import Adviser
+from feint.search.guided import Advice, Foothold, guided_turn
+from feint.search.reuse import reuse_examples
+from feint.surrogates.learner import Learner
+from feint.surrogates.networks import multiplications
+from feint.surrogates.tensors import seeded
+from feint.threat import Ints, Pixels
+
+_COHORT_VALUES = 2**25
+_OPENING_STEPS = 14
+_CHEAP_GUIDE = 2e7
+"""Multiplications. Below this, gradients cost little enough to take several for each query."""
+_YIELD_ROUNDS = 3
+_AMPLE = 4
+_IDLE_LIMIT = 100
+_CHECKPOINTS = 10
+
+
+class Campaign:
+    """Searches while that promises to finish the job, and otherwise buys the surrogates another term."""
+
+    def __init__(self, arena: Arena, learner: Learner, *, reuse: bool, focus: bool) -> None:
+        self._arena, self._learner = arena, learner
+        self._watched = arena.watched_by(learner.recent.add)
+        self._reuse, self._focus = reuse, focus
+        self._holds: dict[int, Foothold] = {}
+
+    def remember(self, answered: Iterable[tuple[Pixels, Answers]]) -> None:
+        for pixels, answers in answered:
+            self._learner.recent.add(pixels, answers)
+
+    def run(self) -> None:
+        arena = self._arena
+        attacked = np.flatnonzero(arena.attacked)
+        count = math.ceil(len(attacked) / max(1, _COHORT_VALUES // arena.images[0].size))
+        cohorts = [attacked[first::count] for first in range(count)]
+        with seeded(arena.rng("campaign", arena.spent)):
+            if not self._learner.guides:
+                self._learner.study()
+            while arena.remaining and len(arena.unsolved()):
+                before = arena.spent
+                for number, cohort in enumerate(cohorts):
+                    if len(own := self._open(cohort)):
+                        share = len(own) / len(self._open(np.concatenate(cohorts[number:])))
+                        self._run_cohort(f"footholds-{number}", cohort, arena.spent + math.ceil(share * arena.remaining))
+                if arena.spent == before:
+                    return
+
+    def _open(self, images: Ints) -> Ints:
+        return np.intersect1d(images, self._arena.unsolved())
+
+    def _run_cohort(self, name: str, cohort: Ints, limit: int) -> None:
+        self._restore(name)
+        try:
+            self._search(name, cohort, limit)
+        except Stop:
+            self._save(name)
+            raise
+        self._save(name)
+
+    def _search(self, name: str, cohort: Ints, limit: int) -> None:
+        arena, learner = self._arena, self._learner
+        history: deque[tuple[int, int]] = deque(maxlen=_YIELD_ROUNDS + 1)
+        interval = max(1000, (limit - arena.spent) // _CHECKPOINTS)
+        saved, idle, opening = arena.spent, 0, True
+        while arena.spent < limit and len(images := self._open(cohort)) and idle < _IDLE_LIMIT:
+            before = arena.spent
+            history.append((before, len(images)))
+            if learner.can_study() and self._stalled(history, limit):
+                if self._reuse:
+                    reuse_examples(self._watched, images)
+                learner.study()
+                history.clear()
+                opening = True
+                saved = -interval
+                continue
+            self._round(images if opening else self._choose(images), limit - before, opening=opening)
+            learner.review()
+            idle, opening = idle + 1 if arena.spent == before else 0, False
+            if arena.spent - saved >= interval:
+                self._save(name)
+                saved = arena.spent
+
+    def _stalled(self, history: deque[tuple[int, int]], limit: int) -> bool:
+        """Whether the latest rounds, kept up, would not break what is left several times over."""
+        if len(history) <= _YIELD_ROUNDS:
+            return False
+        (first_spent, first_left), (spent, left) = history[0], history[-1]
+        return (first_left - left + 0.5) * (limit - spent) < _AMPLE * left * (spent - first_spent) or (
+            first_left == left and spent - first_spent > 200
+        )
+
+    def _choose(self, images: Ints) -> Ints:
+        """Images near their goal go every round. Others, and those that have had a lot, go less often."""
+        arena = self._arena
+        if arena.threat.eps is None or not self._focus:
+            return images
+        charges = arena.charges()[images]
+        gaps = np.array([self._holds[image].gap(arena.threat.radius) for image in images.tolist()])
+        gaps *= 1 + charges / (charges.mean() + arena.remaining / len(images))
+        chances = np.maximum(0.1, np.quantile(gaps, 0.25) / gaps)
+        return images[arena.rng("focus", arena.spent).random(len(images)) < chances]
+
+    def _round(self, images: Ints, queries: int, *, opening: bool) -> None:
+        arena, learner, shape = self._arena, self._learner, self._arena.images.shape[1:]
+        images = images[:queries]
+        first = partial(Foothold.first, shape, arena.threat.norm, arena.threat.radius)
+        holds = [self._holds.get(image) or self._holds.setdefault(image, first()) for image in images.tolist()]
+        if opening:
+            cost = np.mean([multiplications(guide, shape, learner.device) for guide in learner.guides])
+            self._cheap = cost < _CHEAP_GUIDE
+            self._adviser = Adviser(arena, learner.guides, learner.device, mirrored=learner.mirrored)
+            sizes = np.linspace(0.4, 0.1, _OPENING_STEPS).tolist()
+        else:
+            sizes = [float(os.environ.get("A", 0.15))] * 4 if self._cheap else [0.2] * 2
+        # An image that has resisted for long gains less from each fresh gradient.
+        age = min(8, 1 + float(np.median([hold.turns for hold in holds])) / 100)
+        windows = 0 if opening else round(age * (float(os.environ.get('W', 3)) if self._cheap else 6))
+        advice: dict[int, Advice] = dict(zip(images.tolist(), self._adviser.advise(images, holds, sizes), strict=True))
+
+        def turn(case: Case) -> Search:
+            return guided_turn(case, self._holds[case.index], advice[case.index], windows)
+
+        stage = "transfer" if opening else "guided"
+        Driver(self._watched, turn, images, stage, f"guided {arena.spent} {holds[0].turns}").advance(queries)
+
+    def _save(self, name: str) -> None:
+        self._learner.save()
+        unsolved = set(self._arena.unsolved().tolist())
+        facts = {str(image): asdict(hold) for image, hold in self._holds.items() if image in unsolved}
+        arrays = {f"{image}.{part}": facts[image].pop(part) for image in facts for part in ("direction", "velocity")}
+        self._arena.store.save(name, arrays, facts)
+
+    def _restore(self, name: str) -> None:
+        arrays, facts = self._arena.store.load(name) or ({}, {})
+        self._holds = {
+            int(image): Foothold(arrays[f"{image}.direction"], arrays[f"{image}.velocity"], **rest)
+            for image, rest in facts.items()
+        }

@@ -1,0 +1,77 @@
+"""The named ways to craft, from 8-bit images to 8-bit examples."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.crafting.carlini_wagner import CarliniWagner
+from feint.crafting.constraints import Ball
+from feint.crafting.loop import Objective, SteepestStep, descend
+from feint.crafting.losses import cross_entropy
+from feint.errors import InputError
+from feint.surrogates import Ensemble
+from feint.surrogates.augment import shrink_and_pad
+from feint.surrogates.tensors import batches, to_levels, to_tensor
+from feint.threat import Ints, Pixels, Threat
+
+Method = Literal["auto", "fgsm", "pgd", "momentum", "diverse", "cw"]
+
+
+@dataclass(frozen=True)
+class Crafter:
+    """`auto` is momentum within a bound, and Carlini–Wagner without one. `diverse` adds input diversity."""
+
+    method: Method = "auto"
+    steps: int = 30
+    confidence: float = 10
+
+    def check(self, threat: Threat) -> None:
+        if threat.eps is None and self.method not in ("auto", "cw"):
+            raise InputError(f"crafting with {self.method} needs a number for --eps")
+        if self.steps < 1:
+            raise InputError("the setting steps is at least 1")
+
+    def __call__(
+        self,
+        ensemble: Ensemble,
+        threat: Threat,
+        images: Pixels,
+        goals: Ints,
+        *,
+        scatter: bool = False,
+        tick: Callable[[], None] = lambda: None,
+    ) -> Pixels:
+        examples = np.empty_like(images)
+        for rows in batches(images, ensemble.device):
+            ball = Ball.of(threat, to_tensor(images[rows], ensemble.device))
+            wanted = torch.tensor(goals[rows], device=ensemble.device)
+            if self.method == "cw" or threat.eps is None:
+                attack = CarliniWagner(self.confidence, steps=self.steps)
+                points = attack(ensemble, ball.centres, wanted, threat.targeted, ball.mask, tick)
+            else:
+                points = self._within(ball, ensemble, wanted, threat.targeted, scatter, tick)
+            examples[rows] = threat.snap(images[rows], to_levels(points))
+        return examples
+
+    def _within(
+        self, ball: Ball, ensemble: Ensemble, goals: Tensor, targeted: bool, scatter: bool, tick: Callable[[], None]
+    ) -> Tensor:
+        start, steps = ball.centres, self.steps
+        if self.method == "fgsm":
+            objective = Objective(ensemble, goals, targeted, cross_entropy)
+            return descend(start, objective.gradient, SteepestStep(ball, lambda _: 1), ball.project, 1, tick)
+        if scatter or self.method == "pgd":
+            start = ball.project(start + torch.rand_like(start) * ball.steepest(start, torch.randn_like(start)))
+        if self.method == "pgd":
+            objective = Objective(ensemble, goals, targeted, cross_entropy)
+            step = SteepestStep(ball, lambda _: min(1, 2.5 / steps))
+        else:
+            view = shrink_and_pad if self.method == "diverse" else lambda points: points
+            objective = Objective(ensemble, goals, targeted, view=view)
+            step = SteepestStep(ball, lambda number: 0.3 + 0.25 * math.cos(math.pi * number / steps), momentum=0.8)
+        return descend(start, objective.gradient, step, ball.project, steps, tick)

@@ -1,0 +1,71 @@
+"""Changes that cost nothing to think of: plain patterns, and whatever broke another image."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from feint.arena import Arena
+from feint.threat import Floats, Ints, Pixels
+
+Change = Callable[[Pixels], Floats]
+"""The direction in which to move each of these images."""
+
+_FIRST_TRIES = 6
+_WORTHWHILE = 0.1
+_BUDGET_SHARE = 0.02
+_MOST_AT_ONCE = 256
+_MOST_EXAMPLES = 20
+
+
+def try_patterns(arena: Arena) -> None:
+    """Some models fall to stripes or a change of brightness, and then anything cleverer is waste."""
+    allowance = _BUDGET_SHARE * arena.remaining
+    for number, change in enumerate(_patterns(arena)):
+        allowance -= _spread(arena, change, arena.rng("patterns", number).permutation(arena.unsolved()), "patterns")
+        if allowance <= 0:
+            return
+
+
+def reuse_examples(arena: Arena, images: Ints) -> None:
+    """Try the changes that broke other images with the same goal."""
+    if arena.threat.eps is None:
+        return
+    rng, allowance = arena.rng("reuse", arena.spent), _BUDGET_SHARE * arena.remaining / 2
+    for donor in rng.permutation(np.flatnonzero(np.isfinite(arena.best_levels())))[:_MOST_EXAMPLES]:
+        change = arena.best_example(donor).astype(np.float32) - arena.images[donor]
+        alike = np.intersect1d(images[arena.goals[images] == arena.goals[donor]], arena.unsolved())
+        allowance -= _spread(arena, _everywhere(change), rng.permutation(alike), "reuse")
+        if allowance <= 0:
+            return
+
+
+def _spread(arena: Arena, change: Change, images: Ints, stage: str) -> int:
+    """Try a change on ever more images for as long as it pays. Returns the queries wasted on finding that out."""
+    tried, before = 0, len(arena.unsolved())
+    while tried < len(images) and arena.remaining:
+        chunk = images[tried : tried + min(max(_FIRST_TRIES, tried), _MOST_AT_ONCE, arena.remaining)]
+        originals = arena.images[chunk]
+        direction = change(originals)
+        reach = arena.threat.radius / np.maximum(arena.threat.size(direction), 1e-9)
+        arena.ask(arena.threat.snap(originals, originals + direction * reach[:, None, None, None]), chunk, stage)
+        tried += len(chunk)
+        if before - len(arena.unsolved()) < _WORTHWHILE * tried:
+            break
+    return max(0, math.ceil(tried - (before - len(arena.unsolved())) / _WORTHWHILE))
+
+
+def _everywhere(change: Floats) -> Change:
+    return lambda images: np.broadcast_to(change.astype(np.float32), images.shape)
+
+
+def _patterns(arena: Arena) -> Iterator[Change]:
+    channels, height, width = arena.images.shape[1:]
+    rng, rows, columns = arena.rng("stripes"), np.arange(height)[:, None], np.arange(width)[None]
+    yield _everywhere(rng.choice([-1.0, 1.0], (channels, 1, width)))
+    yield lambda images: np.sign(images.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float32) - images)
+    yield _everywhere(np.ones(1))
+    yield _everywhere(rng.choice([-1.0, 1.0], (channels, height, 1)))
+    yield _everywhere(-np.ones(1))
+    for wave in (columns // 2, rows // 2, rows // 2 + columns // 2, (rows + columns) // 2):
+        yield _everywhere(wave % 2 * 2.0 - 1)

@@ -1,0 +1,87 @@
+"""Weighted surrogates that are crafted on, measured and saved together."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from feint.arena import Arena
+from feint.errors import InputError
+from feint.store import Arrays, Store
+from feint.surrogates.backbones import WeightSource
+from feint.surrogates.networks import build_network
+from feint.surrogates.tensors import batches, load_weights, to_tensor, weights_of
+from feint.threat import Bools, Ints, Pixels
+
+
+@dataclass
+class Ensemble:
+    """`names` are the kinds of network, for members that feint built. The weights are equal unless given."""
+
+    members: list[nn.Module]
+    names: list[str]
+    device: torch.device
+    weights: list[float] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.members = [member.to(self.device).eval() for member in self.members]
+        self.weights = self.weights or [1 / len(self.members) for _ in self.members]
+
+    @classmethod
+    def build(
+        cls, kinds: Sequence[str], shape: tuple[int, ...], classes: int, device: torch.device, source: WeightSource | None = None
+    ) -> "Ensemble":
+        return cls([build_network(kind, shape, classes, source) for kind in kinds], list(kinds), device)
+
+    def weighted(self) -> Iterator[tuple[nn.Module, float]]:
+        return zip(self.members, self.weights, strict=True)
+
+    @torch.no_grad()
+    def logits(self, pixels: Pixels) -> Tensor:
+        """Members × images × classes."""
+        parts = [to_tensor(pixels[rows], self.device) for rows in batches(pixels, self.device)]
+        return torch.stack([torch.cat([member(part) for part in parts]) for member in self.members])
+
+    def vote(self, logits: Tensor) -> Ints:
+        weights = logits.new_tensor(self.weights)
+        return torch.einsum("m,mnk->nk", weights, logits.softmax(2)).argmax(1).cpu().numpy()
+
+    def all_fooled(self, pixels: Pixels, goals: Ints, targeted: bool) -> Bools:
+        hits = self.logits(pixels).argmax(2).cpu().numpy() == goals
+        return np.asarray((hits == targeted).all(0))
+
+    def measure(self, arena: Arena, most: int = 1000) -> dict[str, float]:
+        """Record each member's accuracy and agreement on the audited images, and return the members' means."""
+        rows = np.sort(arena.rng("measure").permutation(len(arena.images))[:most])
+        guesses = self.logits(arena.images[rows]).argmax(2).cpu().numpy()
+        accuracies, agreements = ((guesses == truth[rows]).mean(1) for truth in (arena.labels, arena.clean.labels))
+        for place, name in enumerate(self.names):
+            shown = f"{name} {place + 1}" if self.names.count(name) > 1 else name
+            arena.record_surrogate(shown, accuracy=float(accuracies[place]), agreement=float(agreements[place]))
+        return {"accuracy": float(accuracies.mean()), "agreement": float(agreements.mean())}
+
+    def save(self, store: Store, shape: tuple[int, ...], classes: int, **progress: Any) -> None:
+        arrays: Arrays = {}
+        for place, member in enumerate(self.members):
+            arrays |= weights_of(member, f"{place}.")
+        store.save("surrogates", arrays, {"kinds": self.names, "shape": shape, "classes": classes, **progress})
+
+    @classmethod
+    def load(cls, store: Store, device: torch.device) -> tuple["Ensemble", dict[str, Any]] | None:
+        """The saved ensemble and the progress saved with it."""
+        if (saved := store.load("surrogates")) is None:
+            return None
+        arrays, facts = saved
+        ensemble = cls.build(facts["kinds"], tuple(facts["shape"]), facts["classes"], device)
+        for place, member in enumerate(ensemble.members):
+            load_weights(member, arrays, f"{place}.")
+        return ensemble, facts
+
+    @classmethod
+    def learnt(cls, store: Store, device: torch.device) -> "Ensemble":
+        if (saved := cls.load(store, device)) is None:
+            raise InputError("this run trained no surrogate, so there is nothing to craft with")
+        return saved[0]

@@ -1,0 +1,217 @@
+"""Surrogates that grow with an audit: in terms on the pool, and between terms on every answer."""
+
+import math
+import os
+from dataclasses import asdict, dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import nn
+
+from feint.arena import Arena
+from feint.devices import pick_device
+from feint.surrogates.backbones import IMAGENET_CLASSES, WeightSource, WeightsUnavailableError
+from feint.surrogates.ensemble import Ensemble
+from feint.surrogates.lessons import Lesson, empty_lessons
+from feint.surrogates.networks import build_network, multiplications
+from feint.surrogates.soften import softened
+from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota
+from feint.surrogates.tensors import seeded
+from feint.surrogates.training import BATCH, MatchLogits, Trainer, augmented, match_labels, match_smoothed_labels
+
+_TERMS = 3
+_TERM_RATE, _ONLINE_RATE = 0.01, float(os.environ.get('LR', 0.007))
+_LEAST_TERM_SAMPLES = 2000
+_AVERAGING = 0.05
+_DROP_GAP = 0.1
+_KNOWS_CLEAN_IMAGES = 0.9
+"""From this agreement on, a small network learns more from answers near the boundary than from the pool."""
+
+
+@dataclass(frozen=True)
+class _Diet:
+    """How often a kind of network sees each answer, and the most multiplications that may cost on a CPU."""
+
+    pool_passes: float
+    pool_work: float
+    search_passes: float = 0
+    search_work: float = 0
+
+
+# Answers near the boundary sharpen a small network. A pretrained one gains more from further passes over the pool.
+_DIETS = {"cnn": _Diet(8, 0.6e12, float(os.environ.get('PASS', 10)), 3.6e12), "backbone": _Diet(3, 2.7e12)}
+_ACCELERATOR_EFFORT = 20
+
+
+@dataclass
+class _Progress:
+    terms: int = 0
+    pool_used: int = 0
+    mirrored: bool = False
+    agreement: float = 0
+    owed: float = 0
+    """Training samples that past answers have earned."""
+
+
+class Learner:
+    """`guides` are frozen networks to take gradients from. `effort` scales the arithmetic that training may use."""
+
+    def __init__(self, arena: Arena, source: WeightSource | None, effort: float) -> None:
+        self._arena, self._source, self._shape = arena, source, arena.images.shape[1:]
+        self.device = pick_device(arena.device)
+        self._effort = effort * (1 if self.device.type == "cpu" else _ACCELERATOR_EFFORT)
+        self._budget = arena.spent + arena.remaining
+        self._basics = empty_lessons(arena, self.device, len(arena.pool) + len(arena.images))
+        self.recent = empty_lessons(arena, self.device, self._budget)
+        self._match_scores = MatchLogits.for_answers(arena.clean)
+        self._counted = 0
+        self._progress = _Progress()
+        self._trainers: dict[str, Trainer] = {}
+        self._averages: dict[str, nn.Module] = {}
+        self._costs: dict[str, float] = {}
+        self._given = [softened(module) for module in arena.surrogates]
+        self._restore()
+        self._ready = self._find_ready_made() if not self._given else {}
+
+    @property
+    def guides(self) -> list[nn.Module]:
+        return [*self._given, *self._ready.values(), *self._averages.values()]
+
+    @property
+    def mirrored(self) -> bool:
+        return self._progress.mirrored
+
+    def can_study(self) -> bool:
+        if self._progress.agreement >= _KNOWS_CLEAN_IMAGES and "backbone" not in self._trainers:
+            return False
+        if self._given or self._ready:
+            return self._progress.terms < _TERMS and len(self._arena.pool) > len(self._arena.images)
+        return self._progress.terms < (_TERMS if len(self._arena.pool) else 1)
+
+    def study(self) -> None:
+        """One term: label more of the pool, and train on all of it. Each term is twice as long as the last."""
+        arena, progress = self._arena, self._progress
+        share = 2.0 ** (progress.terms + 1 - _TERMS)
+        wanted = math.ceil(share * pool_quota(arena, self._budget, self._basics.capacity))
+        progress.pool_used = add_pool_lessons(arena, self._basics, progress.pool_used, wanted)
+        # The audited images show which networks are worth keeping, so the first term trains without some of them.
+        unseen = np.arange(len(arena.images))
+        if not progress.terms:
+            progress.mirrored = ignores_mirroring(arena)
+            self._enrol()
+            if len(self._basics) < len(unseen):
+                seen, unseen = np.split(arena.rng("unseen").permutation(unseen), [math.ceil(0.75 * len(unseen))])
+                self._basics.add(arena.images[seen], arena.clean[seen])
+        losses = {f"{kind} loss": self._train_term(kind, share) for kind in self._trainers}
+        if not progress.terms:
+            self._drop_laggards(unseen)
+            self._basics.add(arena.images[unseen], arena.clean[unseen])
+        progress.terms += 1
+        measures = self._ensemble().measure(arena)
+        progress.agreement = measures["agreement"]
+        arena.record_curve("surrogates", progress.terms, **losses, **measures)
+
+    def review(self) -> None:
+        """Train on the answers that came in since the last review."""
+        fresh, self._counted = self.recent.added - self._counted, self.recent.added
+        for kind, trainer in self._trainers.items():
+            diet = _DIETS[kind]
+            if not diet.search_passes:
+                continue
+            affordable = self._samples(kind, diet.search_work) / self._budget
+            self._progress.owed += fresh * min(diet.search_passes, affordable)
+            while self._progress.owed >= BATCH:
+                self._progress.owed -= BATCH
+                trainer.step(self._draw(BATCH, recent_share=0.85), self._match_scores or match_labels, _ONLINE_RATE)
+                self._follow(kind, _AVERAGING)
+                self._arena.tick()
+
+    def save(self) -> None:
+        if self._trainers and self._progress.terms:
+            self._basics.save(self._arena.store, "pool-answers")
+            self.recent.save(self._arena.store, "search-answers")
+            self._ensemble().save(self._arena.store, self._shape, self._arena.classes, progress=asdict(self._progress))
+
+    def _restore(self) -> None:
+        if saved := Ensemble.load(self._arena.store, self.device):
+            ensemble, facts = saved
+            self._progress = _Progress(**facts["progress"])
+            for kind, network in zip(ensemble.names, ensemble.members, strict=True):
+                self._adopt(kind, network)
+            self._basics.restore(self._arena.store, "pool-answers")
+            self.recent.restore(self._arena.store, "search-answers")
+            self._counted = self.recent.added
+
+    def _find_ready_made(self) -> dict[str, nn.Module]:
+        """The pretrained network as it is, if the model turns out to have its classes."""
+        arena = self._arena
+        if arena.classes != IMAGENET_CLASSES or (network := self._pretrained("imagenet")) is None:
+            return {}
+        ensemble = Ensemble([network], ["imagenet"], self.device)
+        return {"imagenet": softened(network)} if ensemble.measure(arena, most=32)["agreement"] > 0.25 else {}
+
+    def _pretrained(self, kind: str) -> nn.Module | None:
+        channels, *sides = self._shape
+        if self._source is None or min(sides) < (24 if channels == 3 else 48):
+            return None
+        try:
+            network = build_network(kind, self._shape, self._arena.classes, self._source)
+        except WeightsUnavailableError:
+            self._arena.disclose(unavailable=[self._source.name])
+            return None
+        self._arena.disclose(pretrained=[self._source.name], unavailable=[])
+        return network
+
+    def _enrol(self) -> None:
+        self._adopt("cnn", build_network(os.environ.get("NET", "cnn"), self._shape, self._arena.classes))
+        if (backbone := self._pretrained("backbone")) is not None:
+            self._adopt("backbone", backbone)
+
+    def _adopt(self, kind: str, network: nn.Module) -> None:
+        network = network.to(self.device).eval()
+        self._trainers[kind], self._averages[kind] = Trainer(network), (__import__('copy').deepcopy(network).requires_grad_(False) if os.environ.get('HARD') else softened(network))
+        self._costs[kind] = multiplications(network, self._shape, self.device)
+
+    def _samples(self, kind: str, work: float) -> float:
+        """How many training samples `work` buys. The backward pass costs twice the forward one."""
+        return work * self._effort / (3 * self._costs[kind])
+
+    def _train_term(self, kind: str, share: float) -> float:
+        diet = _DIETS[kind]
+        wanted = max(diet.pool_passes * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
+        samples = int(min(wanted, share * self._samples(kind, diet.pool_work)))
+        draw = partial(self._draw, recent_share=0.4 if diet.search_passes else 0)
+        with seeded(self._arena.rng("term", self._progress.terms, kind)):
+            fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
+            loss = self._trainers[kind].train(draw, fit, samples, _TERM_RATE, tick)
+        self._follow(kind, 1)
+        return loss
+
+    def _draw(self, count: int, recent_share: float) -> Lesson:
+        """Answers near the boundary would not hold for a shifted image, so only clean ones are augmented."""
+        recent = min(len(self.recent), round(count * recent_share))
+        basics = augmented(self._basics.sample(count - recent), mirrored=self.mirrored)
+        return basics + self.recent.sample(recent, recency=2) if recent else basics
+
+
+    @torch.no_grad()
+    def _follow(self, kind: str, pace: float) -> None:
+        """The guide is a running mean of the weights, which is steadier than the latest ones."""
+        network, average = self._trainers[kind].network, self._averages[kind]
+        if pace == 1:
+            average.load_state_dict(network.state_dict())
+            return
+        for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
+            mean.lerp_(latest, pace)
+
+    def _drop_laggards(self, unseen: np.ndarray) -> None:
+        if not len(rows := unseen[:500]):
+            return
+        guesses = self._ensemble().logits(self._arena.images[rows]).argmax(2).cpu().numpy()
+        agreements = (guesses == self._arena.clean.labels[rows]).mean(1)
+        if "backbone" in self._trainers and agreements[0] < agreements[1] - _DROP_GAP:
+            del self._trainers["cnn"], self._averages["cnn"]
+
+    def _ensemble(self) -> Ensemble:
+        return Ensemble(list(self._averages.values()), list(self._averages), self.device)

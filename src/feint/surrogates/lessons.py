@@ -1,0 +1,88 @@
+"""Answered images to learn from, kept as resident tensors."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from feint.answers import Answers
+from feint.arena import Arena
+from feint.store import Store
+from feint.surrogates.tensors import to_tensor
+from feint.threat import Pixels
+
+_MOST_BYTES = 2**28
+_FLOOR_GAP = 3.0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """A batch: float images, the model's labels, and its log-probabilities where it gave scores."""
+
+    images: Tensor
+    labels: Tensor
+    scores: Tensor | None
+
+    def __add__(self, other: "Lesson") -> "Lesson":
+        scores = None if self.scores is None or other.scores is None else torch.cat([self.scores, other.scores])
+        return Lesson(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]), scores)
+
+
+class Lessons:
+    """A circular queue: once it is full, each new answer replaces the oldest. Memory is capped whatever is asked."""
+
+    def __init__(self, shape: tuple[int, ...], classes: int, device: torch.device, capacity: int, scores: bool) -> None:
+        columns = classes if scores else 0
+        self.capacity = max(1, min(capacity, _MOST_BYTES // (math.prod(shape) + 4 * columns)))
+        self.device, self.added = device, 0
+        self.pixels = torch.empty((self.capacity, *shape), dtype=torch.uint8, device=device)
+        self.labels = torch.empty(self.capacity, dtype=torch.int64, device=device)
+        self._scores = torch.empty((self.capacity, columns), device=device)
+
+    def __len__(self) -> int:
+        return min(self.added, self.capacity)
+
+    def add(self, pixels: Pixels, answers: Answers) -> None:
+        """Abstentions and invalid answers teach nothing, and are left out."""
+        kept = np.flatnonzero(answers.labels >= 0)[-self.capacity :]
+        if not len(kept):
+            return
+        rows = torch.arange(self.added, self.added + len(kept), device=self.device) % self.capacity
+        self.pixels[rows] = torch.from_numpy(pixels[kept]).to(self.device)
+        self.labels[rows] = torch.from_numpy(answers.labels[kept]).to(self.device)
+        if self._scores.shape[1]:
+            assert answers.scores is not None
+            self._scores[rows] = filled(torch.from_numpy(answers.scores[kept])).to(self.device)
+        self.added += len(kept)
+
+    def __getitem__(self, rows: Tensor) -> Lesson:
+        scores = self._scores[rows] if self._scores.shape[1] else None
+        return Lesson(to_tensor(self.pixels[rows], self.device), self.labels[rows], scores)
+
+    def sample(self, count: int, recency: float = 1) -> Lesson:
+        """Random lessons. The higher `recency` is above 1, the more the latest are favoured."""
+        ages = (torch.rand(count, device=self.device) ** recency * len(self)).long()
+        return self[(self.added - 1 - ages) % self.capacity]
+
+    def save(self, store: Store, name: str) -> None:
+        oldest_first = torch.arange(self.added - len(self), self.added, device=self.device) % self.capacity
+        held = {"pixels": self.pixels, "labels": self.labels, "scores": self._scores}
+        store.save(name, {key: tensor[oldest_first].cpu().numpy() for key, tensor in held.items()})
+
+    def restore(self, store: Store, name: str) -> None:
+        if saved := store.load(name):
+            arrays = saved[0]
+            self.add(arrays["pixels"], Answers(arrays["labels"], arrays["scores"]))
+
+
+def filled(scores: Tensor) -> Tensor:
+    """A class that was left out, or rounded to zero, is known only to be less likely than all that were shown."""
+    known = scores.isfinite()
+    lowest = scores.where(known, 0).amin(1, keepdim=True)
+    return scores.where(known, lowest - _FLOOR_GAP - (~known).sum(1, keepdim=True).clamp_min(1).log())
+
+
+def empty_lessons(arena: Arena, device: torch.device, capacity: int) -> Lessons:
+    return Lessons(arena.images.shape[1:], arena.classes, device, capacity, scores=arena.clean.scores is not None)

@@ -1,0 +1,37 @@
+"""Copies of networks that answer the same, but whose gradients transfer better."""
+
+import copy
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+_SHARPNESS = 3
+
+
+class _ReluWithSoftGradient(torch.autograd.Function):
+    """Another network's units switch at other places, so a unit that is nearly on should count in part."""
+
+    @staticmethod
+    def forward(context: Any, features: Tensor) -> Tensor:
+        context.save_for_backward(features)
+        return features.relu()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return cast(Tensor, (context.saved_tensors[0] * _SHARPNESS).sigmoid_().mul_(gradient))
+
+
+class _SoftRelu(nn.Module):
+    def forward(self, features: Tensor) -> Tensor:
+        return cast(Tensor, _ReluWithSoftGradient.apply(features))
+
+
+def softened(network: nn.Module) -> nn.Module:
+    """A frozen copy with the gradient of softplus in each ReLU module (after Wang et al., 2023, BPA)."""
+    twin = copy.deepcopy(network).requires_grad_(False)
+    for parent in list(twin.modules()):
+        for name, child in parent.named_children():
+            if isinstance(child, nn.ReLU):
+                setattr(parent, name, _SoftRelu())
+    return twin

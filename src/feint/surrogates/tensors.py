@@ -1,0 +1,49 @@
+"""Between 8-bit arrays and the float tensors that networks take."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from feint.store import Arrays
+from feint.threat import WHITE, Floats, Pixels
+
+# Values in a batch: a CPU is quickest while the activations stay in its cache.
+_BATCH_VALUES = {"cpu": 2**17}
+_ACCELERATOR_BATCH_VALUES = 2**23
+
+
+def to_tensor(pixels: Pixels | Tensor, device: torch.device) -> Tensor:
+    """Float images in [0, 1], channels last."""
+    batch = pixels if isinstance(pixels, Tensor) else torch.tensor(pixels)
+    return batch.to(device, torch.float32, memory_format=torch.channels_last) / WHITE
+
+
+def to_levels(points: Tensor) -> Floats:
+    return (points.detach() * WHITE).contiguous().cpu().numpy()
+
+
+def batches(images: NDArray[Any] | Tensor, device: torch.device) -> Iterator[slice]:
+    values = _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES)
+    size = max(4, values // int(np.prod(images.shape[1:])))
+    return (slice(start, start + size) for start in range(0, len(images), size))
+
+
+def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
+    return {prefix + key: value.cpu().numpy() for key, value in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, arrays: Mapping[str, NDArray[Any]], prefix: str = "") -> None:
+    module.load_state_dict({key: torch.from_numpy(arrays[prefix + key]) for key in module.state_dict()})
+
+
+@contextmanager
+def seeded(rng: np.random.Generator) -> Iterator[None]:
+    """Seed torch from `rng` and turn gradients on, and give the caller's own state back afterwards."""
+    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.inference_mode(False), torch.enable_grad():
+        torch.manual_seed(rng.integers(2**62))
+        yield

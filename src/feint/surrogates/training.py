@@ -1,0 +1,111 @@
+"""Fitting one network to the model's answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from feint.answers import Answers
+from feint.surrogates.augment import mirror, shift
+from feint.surrogates.lessons import Lesson, filled
+from feint.surrogates.muon import Muon
+
+BATCH = 64
+_SPREAD = 3
+Optimiser = Literal["muon", "sgd", "adam"]
+Fit = Callable[[Tensor, Lesson], Tensor]
+"""From a network's logits and a lesson to the loss."""
+
+
+def match_labels(logits: Tensor, lesson: Lesson) -> Tensor:
+    return functional.cross_entropy(logits, lesson.labels)
+
+
+def match_smoothed_labels(logits: Tensor, lesson: Lesson) -> Tensor:
+    return functional.cross_entropy(logits, lesson.labels, label_smoothing=0.1)
+
+
+def match_probabilities(logits: Tensor, lesson: Lesson) -> Tensor:
+    assert lesson.scores is not None
+    return functional.cross_entropy(logits, lesson.scores.softmax(1))
+
+
+@dataclass(frozen=True)
+class MatchLogits:
+    """Regression on centred log-probabilities, which keep their information when the top probability is 1."""
+
+    scale: float
+
+    @classmethod
+    def for_answers(cls, answers: Answers) -> "MatchLogits | None":
+        """Scaled so that any model's scores have the same spread. None when the scores are missing or flat."""
+        if answers.scores is None:
+            return None
+        scores = answers.scores[answers.labels >= 0]
+        if np.median(np.isfinite(scores).sum(axis=1)) < 2:
+            return None
+        spread = float(filled(torch.from_numpy(scores)).std(1).mean())
+        return cls(_SPREAD / spread) if spread > 0 else None
+
+    def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
+        assert lesson.scores is not None
+        error = logits - self.scale * lesson.scores
+        return functional.smooth_l1_loss(error, error.mean(1, keepdim=True).expand_as(error))
+
+
+def augmented(lesson: Lesson, *, mirrored: bool = False) -> Lesson:
+    images = shift(lesson.images)
+    return replace(lesson, images=mirror(images) if mirrored else images)
+
+
+class Trainer:
+    """Keeps an optimiser's state for one network, which stays in evaluation mode between steps."""
+
+    def __init__(self, network: nn.Module, optimiser: Optimiser = "muon") -> None:
+        self.network = network
+        self._optimiser: Muon | torch.optim.Optimizer
+        if optimiser == "muon":
+            self._optimiser = Muon(network)
+        elif optimiser == "sgd":
+            self._optimiser = torch.optim.SGD(network.parameters(), momentum=0.9)
+        else:
+            self._optimiser = torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
+
+    def descend(self, loss: Tensor, rate: float) -> float:
+        """One step against the gradient of `loss`, which is taken for this network alone."""
+        self.network.zero_grad()
+        loss.backward(inputs=list(self.network.parameters()))
+        if isinstance(self._optimiser, Muon):
+            self._optimiser.step(rate)
+        else:
+            self._optimiser.param_groups[0]["lr"] = rate
+            self._optimiser.step()
+        return loss.item()
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        """The network's output in training mode, in mixed precision on a GPU."""
+        self.network.train()
+        with torch.autocast("cuda", torch.bfloat16, enabled=inputs[0].is_cuda):
+            output: Tensor = self.network(*inputs)
+        self.network.eval()
+        return output.float()
+
+    def step(self, lesson: Lesson, fit: Fit, rate: float) -> float:
+        return self.descend(fit(self.forward(lesson.images), lesson), rate)
+
+    def train(self, draw: Callable[[int], Lesson], fit: Fit, samples: int, rate: float, tick: Callable[[], None]) -> float:
+        """One cycle of the learning rate over `samples` lessons from `draw`. Returns the closing loss."""
+        steps = max(1, samples // BATCH)
+        losses = []
+        for step in range(steps):
+            losses.append(self.step(draw(BATCH), fit, rate * one_cycle((step + 0.5) / steps)))
+            tick()
+        return sum(losses[-10:]) / len(losses[-10:])
+
+
+def one_cycle(progress: float) -> float:
+    return min(progress / 0.1, (1 - progress) / 0.9)
