@@ -32,3 +32,12 @@ class Toy:
         labels = np.arange(count) % self.classes
         levels = 128 + 14 * self.patterns[labels] + rng.normal(0, 6, (count, *self.patterns.shape[1:]))
         return levels.round().astype(np.uint8).transpose(0, 2, 3, 1), labels
+
+    def twin(self):
+        """The same classifier as a torch module, to serve as a surrogate."""
+        import torch
+
+        weights = torch.from_numpy(self.patterns.reshape(self.classes, -1) * (60 / self.patterns[0].size))
+        layer = torch.nn.Linear(weights.shape[1], self.classes)
+        layer.load_state_dict({"weight": weights, "bias": -0.5 * weights.sum(1)})
+        return torch.nn.Sequential(torch.nn.Flatten(), layer)

@@ -8,21 +8,35 @@ from feint.errors import FeintError, InputError, ModelError
 if TYPE_CHECKING:
     from feint.answers import Answers
     from feint.arena import Arena
-    from feint.attacks import Attack
-    from feint.auditing import audit, craft
+    from feint.attacks import Attack, Needs
+    from feint.auditing import audit, craft, verify
     from feint.runs import Result
 
 __version__ = "0.1.0"
-__all__ = ["Answers", "Arena", "Attack", "FeintError", "InputError", "ModelError", "Result", "audit", "craft"]
+__all__ = [
+    "Answers",
+    "Arena",
+    "Attack",
+    "FeintError",
+    "InputError",
+    "ModelError",
+    "Needs",
+    "Result",
+    "audit",
+    "craft",
+    "verify",
+]
 
 # Loaded on first use, so that `feint --help` does not wait for NumPy or torch.
 _HOMES = {
     "Answers": "answers",
     "Arena": "arena",
     "Attack": "attacks",
+    "Needs": "attacks",
     "Result": "runs",
     "audit": "auditing",
     "craft": "auditing",
+    "verify": "auditing",
 }
 
 

@@ -45,6 +45,7 @@ class Arena:
     pool_labels: Ints | None
     surrogates: Sequence["nn.Module"]
     """The user's own models, from float NCHW in [0, 1] to logits."""
+    budget: int
     seed: int
     device: str
     """As the user gave it; `feint.surrogates.pick_device` resolves `auto`."""

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import Any, Literal, cast
 
 import numpy as np
+import xxhash
 from numpy.typing import NDArray
 
 from feint.errors import InputError
@@ -50,6 +51,10 @@ class Threat:
         levels = self.eps * WHITE
         # The slack keeps 8/255 at 8 levels after a trip through float32.
         return math.floor(levels + 1e-4) if self.norm == "linf" else levels
+
+    @property
+    def mask_digest(self) -> str | None:
+        return None if self.mask is None else xxhash.xxh3_128_hexdigest(self.mask.tobytes())
 
     def size(self, change: Floats) -> Floats:
         """The norm of each change, in the units it is given in."""

@@ -38,6 +38,7 @@ class Campaign:
         self._arena, self._learner = arena, learner
         self._watched = arena.watched_by(learner.recent.add)
         self._reuse, self._focus = reuse, focus
+        self._rounds = 0
         self._holds: dict[int, Foothold] = {}
 
     def remember(self, answered: Iterable[tuple[Pixels, Answers]]) -> None:
@@ -57,7 +58,9 @@ class Campaign:
                 for number, cohort in enumerate(cohorts):
                     if len(own := self._open(cohort)):
                         share = len(own) / len(self._open(np.concatenate(cohorts[number:])))
-                        self._run_cohort(f"footholds-{number}", cohort, arena.spent + math.ceil(share * arena.remaining))
+                        self._run_cohort(
+                            f"footholds-{number}", cohort, arena.spent + math.ceil(share * arena.remaining)
+                        )
                 if arena.spent == before:
                     return
 
@@ -121,17 +124,22 @@ class Campaign:
         images = images[:queries]
         first = partial(Foothold.first, shape, arena.threat.norm, arena.threat.radius)
         holds = [self._holds.get(image) or self._holds.setdefault(image, first()) for image in images.tolist()]
+        self._rounds += 1
+        afresh = not opening and self._rounds % int(os.environ.get("FRESH", 8)) == 0
         if opening:
             cost = np.mean([multiplications(guide, shape, learner.device) for guide in learner.guides])
             self._cheap = cost < _CHEAP_GUIDE
             self._adviser = Adviser(arena, learner.guides, learner.device, mirrored=learner.mirrored)
+        if opening or afresh:
             sizes = np.linspace(0.4, 0.1, _OPENING_STEPS).tolist()
         else:
-            sizes = [float(os.environ.get("A", 0.15))] * 4 if self._cheap else [0.2] * 2
+            sizes = [float(os.environ.get("A", 0.22))] * 4 if self._cheap else [0.2] * 2
         # An image that has resisted for long gains less from each fresh gradient.
         age = min(8, 1 + float(np.median([hold.turns for hold in holds])) / 100)
-        windows = 0 if opening else round(age * (float(os.environ.get('W', 3)) if self._cheap else 6))
-        advice: dict[int, Advice] = dict(zip(images.tolist(), self._adviser.advise(images, holds, sizes), strict=True))
+        windows = 0 if opening or afresh else round(age * (float(os.environ.get("W", 3)) if self._cheap else 6))
+        advice: dict[int, Advice] = dict(
+            zip(images.tolist(), self._adviser.advise(images, holds, sizes, 1.5 * afresh), strict=True)
+        )
 
         def turn(case: Case) -> Search:
             return guided_turn(case, self._holds[case.index], advice[case.index], windows)

@@ -33,7 +33,7 @@ class Guided(Attack):
         from feint.surrogates.tensors import seeded
 
         check_surrogates(arena)
-        source = None if self.backbone == "none" else WeightSource(self.backbone, arena.offline)
+        source = WeightSource.named(self.backbone, arena.offline)
         with seeded(arena.rng("learner")):
             campaign = Campaign(arena, Learner(arena, source, self.effort), reuse=self.reuse, focus=self.focus)
             campaign.remember(answered)

@@ -35,18 +35,30 @@ class CraftingAttack(Attack):
     def check_threat(self, threat: Threat) -> None:
         self.crafter.check(threat)
 
+    def spare(self, arena: Arena) -> int:
+        """The queries that learning may use, once enough are set aside for the examples."""
+        images = len(arena.unsolved())
+        return max(0, arena.remaining - max(images, min(self._tries(arena) * images, arena.budget // 8)))
+
+    def _tries(self, arena: Arena) -> int:
+        return 1 if self.method in ("fgsm", "cw") or arena.threat.eps is None else max(1, self.tries)
+
     def transfer(self, arena: Arena, ensemble: Ensemble) -> None:
         """Tries after the first start from a random point, so the methods without one have a single try."""
-        threat, single = arena.threat, self.method in ("fgsm", "cw") or arena.threat.eps is None
-        for attempt in range(1 if single else max(1, self.tries)):
+        threat = arena.threat
+        for attempt in range(self._tries(arena)):
             unsolved = arena.unsolved()
             for images in np.split(unsolved, range(_CHUNK, len(unsolved), _CHUNK)):
                 if not len(images) or not arena.remaining:
                     return
                 goals, tick = arena.goals[images], arena.ticker("crafting")
                 with seeded(arena.rng("transfer", attempt, images[0])):
-                    examples = self.crafter(ensemble, threat, arena.images[images], goals, scatter=attempt > 0, tick=tick)
-                arena.record_field("fooled_surrogates", images, ensemble.all_fooled(examples, goals, threat.targeted).tolist())
+                    examples = self.crafter(
+                        ensemble, threat, arena.images[images], goals, scatter=attempt > 0, tick=tick
+                    )
+                arena.record_field(
+                    "fooled_surrogates", images, ensemble.all_fooled(examples, goals, threat.targeted).tolist()
+                )
                 arena.ask(examples, images, "transfer")
 
     def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:

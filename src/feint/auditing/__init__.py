@@ -2,5 +2,6 @@
 
 from feint.auditing.api import audit
 from feint.auditing.craft import craft
+from feint.auditing.verify import verify
 
-__all__ = ["audit", "craft"]
+__all__ = ["audit", "craft", "verify"]

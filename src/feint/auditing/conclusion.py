@@ -29,7 +29,7 @@ def write_result(
             write_png(folder.path / row["file"], judge.example(index))
         elif judge.doubting:
             (folder.path / "adversarial" / picture_name(row["id"])).unlink(missing_ok=True)
-    summary = summarise(rows)
+    summary = summarise(rows, labelled=plan.images.labels is not None)
     seconds = journal.notes("progress").get("seconds", 0) + time.monotonic() - plan.started
     journal.note("progress", {"seconds": seconds})
     data = {
@@ -114,6 +114,7 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "target": None if plan.goal is None else str(plan.goal),
             "access": threat.access,
             "mask_share": None if threat.mask is None else float(threat.mask.mean()),
+            "mask_digest": threat.mask_digest,
         },
         "attack": {"name": plan.attack.name, "settings": plan.attack_settings()},
         "attacker": {
@@ -130,6 +131,7 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "classes": baseline.classes,
             "class_names": plan.class_names,
             "threshold": plan.model_options.threshold,
+            "flat_share": baseline.flat_share,
             "random": random,
             "confirm": {"k": plan.confirm[0], "n": plan.confirm[1]} if random else None,
         },

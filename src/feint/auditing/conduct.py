@@ -120,6 +120,7 @@ def _arena(plan: Plan, baseline: Baseline, folder: RunFolder, desk: AuditDesk) -
         pool=plan.pool.pixels if plan.pool else np.empty((0, *plan.images.shape), np.uint8),
         pool_labels=pool_labels,
         surrogates=[module for _, module in plan.surrogates],
+        budget=plan.budget,
         seed=plan.seed,
         device=plan.model_options.device,
         offline=plan.model_options.offline,

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import xxhash
-
 from feint.attacks import Attack
 from feint.auditing.goals import check_goal
 from feint.auditing.repeats import Allowance
@@ -61,13 +59,12 @@ class Plan:
     def identity(self) -> dict[str, Any]:
         """All that must stay the same when a run is resumed."""
         threat, fed = self.threat, self.model_options
-        mask = None if threat.mask is None else xxhash.xxh3_128_hexdigest(threat.mask.tobytes())
         return {
             "model": self.target.digest or self.target.name,
             "preprocessing": [fed.layout, fed.scale, fed.mean, fed.std],
             "reading of the output": [fed.output, fed.threshold, self.confirm],
             "image set": self.images.digest(),
-            "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, mask],
+            "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, threat.mask_digest],
             "attack": [self.attack.name, self.attack_settings()],
             "pool": self.pool.digest() if self.pool else None,
             "list of surrogates": [name for name, _ in self.surrogates],

@@ -34,6 +34,13 @@ class Baseline:
     def attacked(self) -> Bools:
         return (self.clean.labels == self.labels) & (self.labels >= 0) & ~self.skipped  # type: ignore[no-any-return]
 
+    @property
+    def flat_share(self) -> float | None:
+        """The share of the attacked images whose clean scores show no runner-up."""
+        if self.clean.scores is None or not (attacked := self.attacked).any():
+            return None
+        return float(np.isinf(self.clean[attacked].margins(self.labels[attacked], targeted=False)).mean())
+
 
 def take_baseline(plan: Plan, oracle: Oracle, journal: Journal) -> Baseline:
     images = plan.images

@@ -6,10 +6,11 @@ import sys
 import typer
 
 from feint import __version__
-from feint.cli import attacks, audit, craft, report, verify
+from feint.cli import attacks, audit, craft, demo, report, verify
 from feint.errors import FeintError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app.command()(demo.demo)
 app.command()(audit.audit)
 app.command()(craft.craft)
 app.command()(verify.verify)

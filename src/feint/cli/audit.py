@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sys
+from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +16,7 @@ from feint.errors import InputError, ModelError
 
 def audit(
     model: Annotated[str, Argument(help="x.onnx, x.pt2, timm:NAME, hf:OWNER/NAME, a URL, or file.py:NAME.")],
-    images: Annotated[Path, Argument(help="A folder, a Parquet file, an MNIST idx file, or an .npz.")],
+    images: Annotated[Path, Argument(help="A folder (or FOLDER:SPLIT), a Parquet or idx file, or an .npz.")],
     out: Annotated[Path | None, Option(help="The run folder. The same command again resumes it.")] = None,
     labels: Annotated[Path | None, Option(help="A label table for a flat folder.")] = None,
     attack: Annotated[str, Option(help="See `feint attacks`.")] = "auto",
@@ -112,7 +113,8 @@ def audit(
         show_preview(run(dry_run=True).data, as_json=as_json)
         return
     try:
-        result = run()
+        with redirect_stdout(sys.stderr):  # a model that prints must not spoil --json
+            result = run()
     except ModelError as error:
         raise ModelError(f"{error}. The same command carries on from here.") from error
     except KeyboardInterrupt as interrupt:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from feint.arena import Arena
 from feint.crafting import Ball, Objective, descend
@@ -27,19 +28,24 @@ class Adviser:
         self._arena, self._device, self._mirrored = arena, device, mirrored
         self._guides = [Ensemble([guide], ["guide"], device) for guide in guides]
 
-    def advise(self, images: Ints, holds: Sequence[Foothold], sizes: Sequence[float]) -> list[Advice]:
-        """Take a step of each of `sizes`, as shares of the radius, from every foothold."""
+    def advise(self, images: Ints, holds: Sequence[Foothold], sizes: Sequence[float], scatter: float) -> list[Advice]:
+        """Take a step of each of `sizes` from every foothold, after a random one of `scatter`: shares of the radius."""
         advice: list[Advice] = []
         for rows in batches(np.broadcast_to(0, (len(images), *self._arena.images.shape[1:])), self._device):
-            advice += self._advise_batch(images[rows], holds[rows], sizes)
+            advice += self._advise_batch(images[rows], holds[rows], sizes, scatter)
         return advice
 
-    def _advise_batch(self, images: Ints, holds: Sequence[Foothold], sizes: Sequence[float]) -> list[Advice]:
+    def _advise_batch(
+        self, images: Ints, holds: Sequence[Foothold], sizes: Sequence[float], scatter: float
+    ) -> list[Advice]:
         arena = self._arena
         radius = self._tensor(np.array([hold.radius / WHITE for hold in holds], np.float32)[:, None, None, None])
         ball = Ball.of(arena.threat, to_tensor(arena.images[images], self._device), radius)
         start = ball.project(ball.centres + radius * self._tensor(np.stack([hold.direction for hold in holds])))
         step = SteepestStep(ball, sizes.__getitem__, _MOMENTUM, self._tensor(np.stack([h.velocity for h in holds])))
+        if scatter:
+            noise = functional.avg_pool2d(torch.randn_like(start), 5, 1, 2)
+            start, step.velocity = ball.project(start + scatter * ball.steepest(start, noise)), 0
         goals, latest, turn = torch.tensor(arena.goals[images], device=self._device), start, int(torch.randint(99, ()))
 
         def gradient(points: Tensor) -> Tensor:

@@ -35,6 +35,10 @@ class WeightSource:
     name: str = IMAGENET_WEIGHTS
     offline: bool = False
 
+    @classmethod
+    def named(cls, name: str, offline: bool) -> "WeightSource | None":
+        return None if name == "none" else cls(name, offline)
+
     def load(self) -> dict[str, Tensor]:
         path = Path(self.name) / "model.safetensors"
         return safetensors.torch.load_file(path if path.exists() else self._fetch())

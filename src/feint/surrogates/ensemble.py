@@ -32,7 +32,12 @@ class Ensemble:
 
     @classmethod
     def build(
-        cls, kinds: Sequence[str], shape: tuple[int, ...], classes: int, device: torch.device, source: WeightSource | None = None
+        cls,
+        kinds: Sequence[str],
+        shape: tuple[int, ...],
+        classes: int,
+        device: torch.device,
+        source: WeightSource | None = None,
     ) -> "Ensemble":
         return cls([build_network(kind, shape, classes, source) for kind in kinds], list(kinds), device)
 

@@ -6,22 +6,30 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
-import torch
 from torch import nn
 
 from feint.arena import Arena
 from feint.devices import pick_device
-from feint.surrogates.backbones import IMAGENET_CLASSES, WeightSource, WeightsUnavailableError
+from feint.surrogates.backbones import WeightSource
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.lessons import Lesson, empty_lessons
 from feint.surrogates.networks import build_network, multiplications
-from feint.surrogates.soften import softened
+from feint.surrogates.pretrained import pretrained_for, ready_made
+from feint.surrogates.soften import follow, softened
 from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota
 from feint.surrogates.tensors import seeded
-from feint.surrogates.training import BATCH, MatchLogits, Trainer, augmented, match_labels, match_smoothed_labels
+from feint.surrogates.training import (
+    BATCH,
+    MatchLogits,
+    Trainer,
+    affordable_samples,
+    augmented,
+    match_labels,
+    match_smoothed_labels,
+)
 
 _TERMS = 3
-_TERM_RATE, _ONLINE_RATE = 0.01, float(os.environ.get('LR', 0.007))
+_TERM_RATE, _ONLINE_RATE = 0.01, float(os.environ.get("LR", 0.007))
 _LEAST_TERM_SAMPLES = 2000
 _AVERAGING = 0.05
 _DROP_GAP = 0.1
@@ -40,8 +48,7 @@ class _Diet:
 
 
 # Answers near the boundary sharpen a small network. A pretrained one gains more from further passes over the pool.
-_DIETS = {"cnn": _Diet(8, 0.6e12, float(os.environ.get('PASS', 10)), 3.6e12), "backbone": _Diet(3, 2.7e12)}
-_ACCELERATOR_EFFORT = 20
+_DIETS = {"cnn": _Diet(8, 0.6e12, float(os.environ.get("PASS", 10)), 3.6e12), "backbone": _Diet(3, 2.7e12)}
 
 
 @dataclass
@@ -60,10 +67,9 @@ class Learner:
     def __init__(self, arena: Arena, source: WeightSource | None, effort: float) -> None:
         self._arena, self._source, self._shape = arena, source, arena.images.shape[1:]
         self.device = pick_device(arena.device)
-        self._effort = effort * (1 if self.device.type == "cpu" else _ACCELERATOR_EFFORT)
-        self._budget = arena.spent + arena.remaining
+        self._effort = effort
         self._basics = empty_lessons(arena, self.device, len(arena.pool) + len(arena.images))
-        self.recent = empty_lessons(arena, self.device, self._budget)
+        self.recent = empty_lessons(arena, self.device, arena.budget)
         self._match_scores = MatchLogits.for_answers(arena.clean)
         self._counted = 0
         self._progress = _Progress()
@@ -72,11 +78,12 @@ class Learner:
         self._costs: dict[str, float] = {}
         self._given = [softened(module) for module in arena.surrogates]
         self._restore()
-        self._ready = self._find_ready_made() if not self._given else {}
+        if not self._given and (network := ready_made(arena, source, self.device)) is not None:
+            self._given.append(softened(network))
 
     @property
     def guides(self) -> list[nn.Module]:
-        return [*self._given, *self._ready.values(), *self._averages.values()]
+        return [*self._given, *self._averages.values()]
 
     @property
     def mirrored(self) -> bool:
@@ -85,7 +92,7 @@ class Learner:
     def can_study(self) -> bool:
         if self._progress.agreement >= _KNOWS_CLEAN_IMAGES and "backbone" not in self._trainers:
             return False
-        if self._given or self._ready:
+        if self._given:
             return self._progress.terms < _TERMS and len(self._arena.pool) > len(self._arena.images)
         return self._progress.terms < (_TERMS if len(self._arena.pool) else 1)
 
@@ -93,7 +100,7 @@ class Learner:
         """One term: label more of the pool, and train on all of it. Each term is twice as long as the last."""
         arena, progress = self._arena, self._progress
         share = 2.0 ** (progress.terms + 1 - _TERMS)
-        wanted = math.ceil(share * pool_quota(arena, self._budget, self._basics.capacity))
+        wanted = math.ceil(share * pool_quota(arena, self._basics.capacity))
         progress.pool_used = add_pool_lessons(arena, self._basics, progress.pool_used, wanted)
         # The audited images show which networks are worth keeping, so the first term trains without some of them.
         unseen = np.arange(len(arena.images))
@@ -119,12 +126,12 @@ class Learner:
             diet = _DIETS[kind]
             if not diet.search_passes:
                 continue
-            affordable = self._samples(kind, diet.search_work) / self._budget
+            affordable = self._samples(kind, diet.search_work) / self._arena.budget
             self._progress.owed += fresh * min(diet.search_passes, affordable)
             while self._progress.owed >= BATCH:
                 self._progress.owed -= BATCH
                 trainer.step(self._draw(BATCH, recent_share=0.85), self._match_scores or match_labels, _ONLINE_RATE)
-                self._follow(kind, _AVERAGING)
+                follow(self._averages[kind], trainer.network, _AVERAGING)
                 self._arena.tick()
 
     def save(self) -> None:
@@ -143,39 +150,25 @@ class Learner:
             self.recent.restore(self._arena.store, "search-answers")
             self._counted = self.recent.added
 
-    def _find_ready_made(self) -> dict[str, nn.Module]:
-        """The pretrained network as it is, if the model turns out to have its classes."""
-        arena = self._arena
-        if arena.classes != IMAGENET_CLASSES or (network := self._pretrained("imagenet")) is None:
-            return {}
-        ensemble = Ensemble([network], ["imagenet"], self.device)
-        return {"imagenet": softened(network)} if ensemble.measure(arena, most=32)["agreement"] > 0.25 else {}
-
-    def _pretrained(self, kind: str) -> nn.Module | None:
-        channels, *sides = self._shape
-        if self._source is None or min(sides) < (24 if channels == 3 else 48):
-            return None
-        try:
-            network = build_network(kind, self._shape, self._arena.classes, self._source)
-        except WeightsUnavailableError:
-            self._arena.disclose(unavailable=[self._source.name])
-            return None
-        self._arena.disclose(pretrained=[self._source.name], unavailable=[])
-        return network
-
     def _enrol(self) -> None:
         self._adopt("cnn", build_network(os.environ.get("NET", "cnn"), self._shape, self._arena.classes))
-        if (backbone := self._pretrained("backbone")) is not None:
+        if (backbone := pretrained_for(self._arena, "backbone", self._source)) is not None:
             self._adopt("backbone", backbone)
 
     def _adopt(self, kind: str, network: nn.Module) -> None:
         network = network.to(self.device).eval()
-        self._trainers[kind], self._averages[kind] = Trainer(network), (__import__('copy').deepcopy(network).requires_grad_(False) if os.environ.get('HARD') else softened(network))
+        self._trainers[kind], self._averages[kind] = (
+            Trainer(network),
+            (
+                __import__("copy").deepcopy(network).requires_grad_(False)
+                if os.environ.get("HARD")
+                else softened(network)
+            ),
+        )
         self._costs[kind] = multiplications(network, self._shape, self.device)
 
     def _samples(self, kind: str, work: float) -> float:
-        """How many training samples `work` buys. The backward pass costs twice the forward one."""
-        return work * self._effort / (3 * self._costs[kind])
+        return affordable_samples(work * self._effort, self._costs[kind], self.device)
 
     def _train_term(self, kind: str, share: float) -> float:
         diet = _DIETS[kind]
@@ -185,7 +178,7 @@ class Learner:
         with seeded(self._arena.rng("term", self._progress.terms, kind)):
             fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
             loss = self._trainers[kind].train(draw, fit, samples, _TERM_RATE, tick)
-        self._follow(kind, 1)
+        follow(self._averages[kind], self._trainers[kind].network, 1)
         return loss
 
     def _draw(self, count: int, recent_share: float) -> Lesson:
@@ -193,17 +186,6 @@ class Learner:
         recent = min(len(self.recent), round(count * recent_share))
         basics = augmented(self._basics.sample(count - recent), mirrored=self.mirrored)
         return basics + self.recent.sample(recent, recency=2) if recent else basics
-
-
-    @torch.no_grad()
-    def _follow(self, kind: str, pace: float) -> None:
-        """The guide is a running mean of the weights, which is steadier than the latest ones."""
-        network, average = self._trainers[kind].network, self._averages[kind]
-        if pace == 1:
-            average.load_state_dict(network.state_dict())
-            return
-        for mean, latest in zip(average.parameters(), network.parameters(), strict=True):
-            mean.lerp_(latest, pace)
 
     def _drop_laggards(self, unseen: np.ndarray) -> None:
         if not len(rows := unseen[:500]):

@@ -49,13 +49,13 @@ class Lessons:
         kept = np.flatnonzero(answers.labels >= 0)[-self.capacity :]
         if not len(kept):
             return
-        rows = torch.arange(self.added, self.added + len(kept), device=self.device) % self.capacity
+        self.added += len(kept)
+        rows = self._last_rows(len(kept))
         self.pixels[rows] = torch.from_numpy(pixels[kept]).to(self.device)
         self.labels[rows] = torch.from_numpy(answers.labels[kept]).to(self.device)
         if self._scores.shape[1]:
             assert answers.scores is not None
             self._scores[rows] = filled(torch.from_numpy(answers.scores[kept])).to(self.device)
-        self.added += len(kept)
 
     def __getitem__(self, rows: Tensor) -> Lesson:
         scores = self._scores[rows] if self._scores.shape[1] else None
@@ -66,8 +66,14 @@ class Lessons:
         ages = (torch.rand(count, device=self.device) ** recency * len(self)).long()
         return self[(self.added - 1 - ages) % self.capacity]
 
+    def latest(self, count: int) -> Lesson:
+        return self[self._last_rows(count)]
+
+    def _last_rows(self, count: int) -> Tensor:
+        return torch.arange(self.added - count, self.added, device=self.device) % self.capacity
+
     def save(self, store: Store, name: str) -> None:
-        oldest_first = torch.arange(self.added - len(self), self.added, device=self.device) % self.capacity
+        oldest_first = self._last_rows(len(self))
         held = {"pixels": self.pixels, "labels": self.labels, "scores": self._scores}
         store.save(name, {key: tensor[oldest_first].cpu().numpy() for key, tensor in held.items()})
 

@@ -70,8 +70,7 @@ CONVNETS = {
 """`a` to `e` are the substitutes of the linear augmentation paper. `cnn` has the four convolutions of DDSG-GAN's D1."""
 
 
-def build_network(
-kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None = None) -> nn.Module:
+def build_network(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None = None) -> nn.Module:
     """From float NCHW in [0, 1] to logits. Kinds with pretrained weights take them from `source`, if there is one."""
     if kind in CONVNETS:
         network = CONVNETS[kind].build(shape, classes)
@@ -82,7 +81,7 @@ kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None = N
     return cast(nn.Module, network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
 
-def multiplications(network: nn.Module, shape: tuple[int, ...], device: torch.device) -> float:
+def multiplications(network: nn.Module, shape: tuple[int, ...], device: torch.device, *others: Tensor) -> float:
     """What one image costs the network. Plans use this in place of the clock."""
     counted = []
 
@@ -92,7 +91,7 @@ def multiplications(network: nn.Module, shape: tuple[int, ...], device: torch.de
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
     hooks = [layer.register_forward_hook(count) for layer in layers]
     with torch.no_grad():
-        network(torch.zeros((1, *shape), device=device))
+        network(torch.zeros((1, *shape), device=device), *others)
     for hook in hooks:
         hook.remove()
     # An exported graph has no layers to count, and is taken to cost as much as ResNet-18.

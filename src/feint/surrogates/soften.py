@@ -35,3 +35,11 @@ def softened(network: nn.Module) -> nn.Module:
             if isinstance(child, nn.ReLU):
                 setattr(parent, name, _SoftRelu())
     return twin
+
+
+@torch.no_grad()
+def follow(twin: nn.Module, network: nn.Module, pace: float) -> None:
+    """Move a copy part of the way to the network. A running mean of the weights is steadier than the latest ones."""
+    for mean, latest in zip(twin.state_dict().values(), network.state_dict().values(), strict=True):
+        if mean.is_floating_point():
+            mean.lerp_(latest, pace)

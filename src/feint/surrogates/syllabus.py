@@ -5,6 +5,7 @@ import numpy as np
 from feint.answers import Answers
 from feint.arena import Arena
 from feint.surrogates.lessons import Lessons
+from feint.threat import Ints
 
 _POOL_BUDGET_SHARE = 0.3
 _MIRROR_TRIES = 32
@@ -16,16 +17,20 @@ def labels_are_free(arena: Arena) -> bool:
     return arena.pool_labels is not None and arena.clean.scores is None
 
 
-def pool_quota(arena: Arena, budget: int, capacity: int) -> int:
+def pool_quota(arena: Arena, capacity: int) -> int:
     """How much of the pool is worth using."""
-    affordable = capacity if labels_are_free(arena) else int(_POOL_BUDGET_SHARE * budget)
+    affordable = capacity if labels_are_free(arena) else int(_POOL_BUDGET_SHARE * arena.budget)
     return min(len(arena.pool), capacity, affordable)
+
+
+def pool_order(arena: Arena) -> Ints:
+    return arena.rng("pool order").permutation(len(arena.pool))
 
 
 def add_pool_lessons(arena: Arena, lessons: Lessons, used: int, wanted: int) -> int:
     """Add the pool, in the run's own random order, from `used` images up to `wanted`. Returns how many are in."""
     free = labels_are_free(arena)
-    rows = arena.rng("pool order").permutation(len(arena.pool))[used:wanted]
+    rows = pool_order(arena)[used:wanted]
     rows = rows if free else rows[: arena.remaining // 2]
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]

@@ -27,6 +27,10 @@ def to_levels(points: Tensor) -> Floats:
     return (points.detach() * WHITE).contiguous().cpu().numpy()
 
 
+def to_pixels(points: Tensor) -> Pixels:
+    return np.rint(to_levels(points.clamp(0, 1))).astype(np.uint8)
+
+
 def batches(images: NDArray[Any] | Tensor, device: torch.device) -> Iterator[slice]:
     values = _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES)
     size = max(4, values // int(np.prod(images.shape[1:])))

@@ -16,6 +16,7 @@ from feint.surrogates.muon import Muon
 
 BATCH = 64
 _SPREAD = 3
+_ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
 Fit = Callable[[Tensor, Lesson], Tensor]
 """From a network's logits and a lesson to the loss."""
@@ -97,7 +98,9 @@ class Trainer:
     def step(self, lesson: Lesson, fit: Fit, rate: float) -> float:
         return self.descend(fit(self.forward(lesson.images), lesson), rate)
 
-    def train(self, draw: Callable[[int], Lesson], fit: Fit, samples: int, rate: float, tick: Callable[[], None]) -> float:
+    def train(
+        self, draw: Callable[[int], Lesson], fit: Fit, samples: int, rate: float, tick: Callable[[], None]
+    ) -> float:
         """One cycle of the learning rate over `samples` lessons from `draw`. Returns the closing loss."""
         steps = max(1, samples // BATCH)
         losses = []
@@ -105,6 +108,11 @@ class Trainer:
             losses.append(self.step(draw(BATCH), fit, rate * one_cycle((step + 0.5) / steps)))
             tick()
         return sum(losses[-10:]) / len(losses[-10:])
+
+
+def affordable_samples(work: float, cost: float, device: torch.device) -> float:
+    """How many training samples `work` multiplications buy on a CPU, and more elsewhere, at `cost` a forward pass."""
+    return work * (1 if device.type == "cpu" else _ACCELERATOR_FACTOR) / (3 * cost)
 
 
 def one_cycle(progress: float) -> float:

@@ -1,0 +1,76 @@
+"""DaST: a substitute trained without any images."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+
+import torch
+from torch import nn
+
+from feint.arena import Arena
+from feint.attacks.transfer import CraftingAttack
+from feint.devices import pick_device
+from feint.generators.losses import exploration, imitation
+from feint.generators.networks import NOISE, ImageMaker
+from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.lessons import empty_lessons
+from feint.surrogates.tensors import load_weights, seeded, to_pixels, weights_of
+from feint.surrogates.training import BATCH, Trainer
+
+_ROUNDS = 10
+_SUBSTITUTE_RATE, _GENERATOR_RATE = 0.007, 0.002
+
+
+@dataclass(frozen=True)
+class Dast(CraftingAttack):
+    """Needs no pool: a generator invents the queries that train a substitute."""
+
+    name = "dast"
+
+    architecture: str = "a"
+    beta: float = 1.0
+    replay: int = 2
+
+    def run(self, arena: Arena) -> None:
+        device, shape = pick_device(arena.device), arena.images.shape[1:]
+        lessons = empty_lessons(arena, device, arena.budget)
+        lessons.restore(arena.store, "answers")
+        with seeded(arena.rng("players")):
+            maker = ImageMaker(shape, arena.classes).to(device)
+            new = Ensemble.build([self.architecture], shape, arena.classes, device)
+        ensemble, progress = Ensemble.load(arena.store, device) or (new, {"rounds": 0})
+        if saved := arena.store.load("image-maker"):
+            load_weights(maker, saved[0])
+        steps = math.ceil(arena.budget / (_ROUNDS * BATCH))
+        # A generator that only repeats itself costs nothing, so the rounds are counted as well as the queries.
+        for number in range(progress["rounds"], progress["rounds"] + 2 * _ROUNDS):
+            if self.spare(arena) < 2:
+                break
+            with seeded(arena.rng("round", number)):
+                loss = self._round(arena, maker, ensemble.members[0], lessons, steps)
+            arena.record_curve("substitute", number, loss=loss, **ensemble.measure(arena))
+            lessons.save(arena.store, "answers")
+            arena.store.save("image-maker", weights_of(maker))
+            ensemble.save(arena.store, shape, arena.classes, rounds=number + 1)
+        self.transfer(arena, ensemble)
+
+    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, lessons: Lessons, steps: int) -> float:
+        inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute), []
+        fit, device = partial(imitation, beta=self.beta), lessons.device
+        for _ in range(steps):
+            if (count := min(BATCH, self.spare(arena), lessons.capacity)) < 2:
+                break
+            intended = torch.randint(arena.classes, (count,), device=device)
+            images = inventor.forward(torch.randn((count, NOISE), device=device), intended)
+            answers = arena.ask(pixels := to_pixels(images), stage="learn")
+            lessons.add(pixels, answers)
+            if len(answered := torch.tensor(answers.labels >= 0, device=device).nonzero()[:, 0]) < 2:
+                continue
+            lesson = lessons.latest(len(answered))
+            seeking = exploration(substitute(images[answered]), lesson, intended[answered], self.beta)
+            inventor.descend(seeking, _GENERATOR_RATE)
+            losses.append(student.step(lesson, fit, _SUBSTITUTE_RATE))
+            for _ in range(self.replay):
+                student.step(lessons.sample(BATCH), fit, _SUBSTITUTE_RATE)
+        return fmean(losses or [0])

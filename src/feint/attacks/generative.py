@@ -1,0 +1,150 @@
+"""What DDSG-GAN and AdvGAN share: set up the game, play it with checkpoints, and use the generator once."""
+
+import copy
+from abc import abstractmethod
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from feint.arena import Arena
+from feint.attacks.base import Attack, Batch, Needs
+from feint.attacks.transfer import Transfer, craft_on_learnt
+from feint.devices import pick_device
+from feint.errors import InputError
+from feint.generators.game import Game, Rules
+from feint.generators.networks import Design, build_critic, build_generator
+from feint.generators.perturber import Perturber
+from feint.generators.schedule import Schedule
+from feint.store import Store
+from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource
+from feint.surrogates.lessons import empty_lessons
+from feint.surrogates.networks import build_network, multiplications
+from feint.surrogates.pretrained import pretrained_for, ready_made
+from feint.surrogates.soften import softened
+from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring
+from feint.surrogates.tensors import load_weights, seeded
+from feint.surrogates.training import affordable_samples
+from feint.threat import Pixels, Threat
+
+_GENERATOR_WORK, _D1_WORK = 12e12, 9e12
+"""Multiplications at an effort of 1."""
+
+
+@dataclass(frozen=True)
+class GenerativeAttack(Attack):
+    """`final` is what makes the examples: the generator, or FGSM or PGD on D1."""
+
+    needs = Needs(pool=True, bound=True)
+
+    generator: Design = "encoder-decoder"
+    d1: str = "auto"
+    backbone: str = IMAGENET_WEIGHTS
+    queue: int = 60_001
+    effort: float = 1.0
+    share: float = 1.0
+    final: Literal["generator", "fgsm", "pgd"] = "generator"
+
+    def __post_init__(self) -> None:
+        if not 0 < self.share <= 1:
+            raise InputError("the setting share is above 0 and at most 1")
+
+    @abstractmethod
+    def rules(self, arena: Arena, mirrored: bool) -> Rules: ...
+
+    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float) -> Schedule:
+        return Schedule.fitted(pool, queries, samples, d1_samples)
+
+    def run(self, arena: Arena) -> None:
+        with seeded(arena.rng("players")):
+            game, progress = self._set_up(arena)
+            if len(game.clean) and not progress["begun"]:
+                game.warm_up()
+        for epoch in range(progress["epoch"] + 1, game.schedule.epochs + 1 if len(game.clean) else 0):
+            with seeded(arena.rng("epoch", progress["budget"], epoch)):
+                log = game.play(epoch)
+            progress |= {"epoch": epoch, "played": progress["played"] + 1, "begun": True}
+            arena.record_curve(self.name, progress["played"], **log, **game.perturber.surrogate.measure(arena, 200))
+            self._save(arena, game, progress)
+        game.perturber.surrogate.measure(arena)
+        if self.final != "generator":
+            Transfer(method=self.final, tries=1).transfer(arena, game.perturber.surrogate)
+        elif len(images := arena.unsolved()):
+            arena.ask(game.perturber(arena.images[images], arena.goals[images]), images, "generate")
+
+    def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
+        if self.final != "generator":
+            return craft_on_learnt(Transfer(method=self.final).crafter, store, threat, batch, device)
+        perturber = Perturber.learnt(store, threat, pick_device(device), self.generator, self.share)
+        return perturber(batch.pixels, np.zeros(len(batch.pixels), np.int64) if batch.goals is None else batch.goals)
+
+    def _set_up(self, arena: Arena) -> tuple[Game, dict[str, Any]]:
+        """New players, or the saved ones. A higher budget starts a further schedule from where they are."""
+        device, shape, budget = pick_device(arena.device), arena.images.shape[1:], arena.budget
+        conditions = arena.classes if arena.threat.targeted else 1
+        generator = build_generator(self.generator, shape, conditions).to(device).eval()
+        critic = build_critic(shape[0]).to(device)
+        clean, queue = empty_lessons(arena, device, len(arena.pool)), empty_lessons(arena, device, self.queue)
+
+        def spare() -> int:
+            return max(0, arena.remaining - len(arena.unsolved()))
+
+        if saved := arena.store.load("generator"):
+            arrays, progress = saved
+            load_weights(generator, arrays, "generator.")
+            load_weights(critic, arrays, "critic.")
+            learnt = Ensemble.learnt(arena.store, device)
+            kind, d1 = learnt.names[0], learnt.members[0]
+            clean.restore(arena.store, "pool-answers")
+            queue.restore(arena.store, "queue")
+        else:
+            kind, d1 = self._new_d1(arena, device)
+            progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
+            progress["mirrored"] = ignores_mirroring(arena)
+            add_pool_lessons(arena, clean, 0, min(clean.capacity, max(0, budget // 2 - len(arena.images))))
+        rules = self.rules(arena, progress["mirrored"])
+        if progress["budget"] != budget:
+            schedule = self._schedule(arena, generator, d1, clean, spare())
+            progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
+        guide = softened(d1) if rules.refined else copy.deepcopy(d1).requires_grad_(False)
+        perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
+        return Game(
+            arena, perturber, d1, critic, clean, queue, rules, Schedule(**progress["schedule"]), spare
+        ), progress
+
+    def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
+        source = WeightSource.named(self.backbone, arena.offline)
+        kind, network = self.d1, None
+        if kind == "auto":
+            kind, network = "imagenet", ready_made(arena, source, device)
+            if network is None:
+                kind, network = "backbone", pretrained_for(arena, "backbone", source)
+            if network is None:
+                kind = "cnn"
+        if network is None:
+            network = build_network(kind, arena.images.shape[1:], arena.classes, source)
+            if source and (kind in ("backbone", "imagenet") or kind.startswith("timm:")):
+                arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
+        return kind, network.to(device).eval()
+
+    def _schedule(self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: Lessons, queries: int) -> Schedule:
+        shape, device = arena.images.shape[1:], clean.device
+        own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
+        cost = multiplications(d1, shape, device)
+        # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
+        samples = affordable_samples(self.effort * _GENERATOR_WORK, own + cost * 2 / 3, device)
+        d1_samples = affordable_samples(self.effort * _D1_WORK, cost, device)
+        return self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
+
+    def _save(self, arena: Arena, game: Game, progress: dict[str, Any]) -> None:
+        """The generator's file goes last, since it says which epoch is done."""
+        if progress["played"] == 1:
+            game.clean.save(arena.store, "pool-answers")
+        game.queue.save(arena.store, "queue")
+        game.perturber.surrogate.save(arena.store, arena.images.shape[1:], arena.classes)
+        game.perturber.save(arena.store, game.critic, progress)
+        # A resumed run has only the saved D1, so an unbroken one carries on from that too.
+        game.d1.load_state_dict(game.guide.state_dict())

@@ -1,0 +1,52 @@
+"""Linear augmentation with ensemble training."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from feint.arena import Arena
+from feint.attacks.substitutes import SubstituteAttack
+from feint.errors import InputError
+from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.choosing import linear_queries
+from feint.surrogates.training import Fit, MatchLogits, match_labels, match_probabilities
+from feint.threat import Pixels
+
+_ARCHITECTURES = "abcde"
+
+
+@dataclass(frozen=True)
+class LinearEnsemble(SubstituteAttack):
+    """Trains up to five substitutes on one query set, which grows by the initial set's size each round."""
+
+    name = "linear-ensemble"
+
+    substitutes: int = 5
+    architectures: str = _ARCHITECTURES
+    step: float = 0.4
+    direction: Literal["class", "loss"] = "class"
+    signed: bool = True
+    match: Literal["logits", "probabilities"] = "logits"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 1 <= self.substitutes <= len(_ARCHITECTURES):
+            raise InputError(f"the setting substitutes is from 1 to {len(_ARCHITECTURES)}")
+        if not self.architectures or set(self.architectures) - set(_ARCHITECTURES):
+            raise InputError(f"the setting architectures is made of the letters {_ARCHITECTURES}")
+
+    def kinds(self) -> list[str]:
+        return list(self.architectures[: self.substitutes])
+
+    def fit(self, arena: Arena) -> Fit:
+        if self.match == "probabilities" and arena.clean.scores is not None:
+            return match_probabilities
+        return MatchLogits.for_answers(arena.clean) or match_labels
+
+    def first_size(self, queries: int) -> int:
+        return max(1, queries // 10)
+
+    def augment(self, ensemble: Ensemble, lessons: Lessons, first: int, number: int) -> Pixels:
+        initial = lessons[torch.arange(min(first, len(lessons)), device=lessons.device)]
+        return linear_queries(ensemble, initial, self.step, towards_class=self.direction == "class", signed=self.signed)

@@ -1,0 +1,101 @@
+"""What the substitute attacks share: rounds of asking and training, then crafting on the result."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+
+from feint.arena import Arena
+from feint.attacks.base import Needs
+from feint.attacks.transfer import CraftingAttack
+from feint.devices import pick_device
+from feint.errors import InputError
+from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.lessons import Lesson, empty_lessons
+from feint.surrogates.networks import build_network, multiplications
+from feint.surrogates.syllabus import pool_order
+from feint.surrogates.tensors import seeded
+from feint.surrogates.training import Fit, Trainer, affordable_samples, augmented
+from feint.threat import Pixels
+
+_RATES = {"muon": 0.01, "sgd": 0.01, "adam": 0.002}
+_ROUND_WORK = 0.05e12
+"""The most multiplications that one substitute's training takes in a round, at an effort of 1."""
+
+
+@dataclass(frozen=True)
+class SubstituteAttack(CraftingAttack):
+    """`initial` pool images start the training set. `rounds` of augmentation follow, while the budget lasts."""
+
+    needs = Needs(pool=True)
+
+    initial: int | None = None
+    rounds: int = 20
+    passes: float = 5.0
+    effort: float = 1.0
+    optimiser: Literal["muon", "sgd", "adam"] = "muon"
+    restart: bool = False
+
+    def __post_init__(self) -> None:
+        if self.initial == 0:
+            raise InputError("the setting initial is at least 1")
+
+    @abstractmethod
+    def kinds(self) -> list[str]: ...
+
+    @abstractmethod
+    def fit(self, arena: Arena) -> Fit: ...
+
+    @abstractmethod
+    def first_size(self, queries: int) -> int:
+        """The default for `initial`, given the queries that learning may use."""
+
+    @abstractmethod
+    def augment(self, ensemble: Ensemble, lessons: Lessons, first: int, number: int) -> Pixels:
+        """The queries of round `number`, from 1. The `first` lessons are the initial set."""
+
+    def run(self, arena: Arena) -> None:
+        device, shape = pick_device(arena.device), arena.images.shape[1:]
+        lessons = empty_lessons(arena, device, arena.spent + arena.remaining)
+        lessons.restore(arena.store, "answers")
+        with seeded(arena.rng("substitutes")):
+            fresh = {"rounds": 0, "first": min(len(arena.pool), self.initial or self.first_size(self.spare(arena)))}
+            ensemble, progress = Ensemble.load(arena.store, device) or (
+                Ensemble.build(self.kinds(), shape, arena.classes, device),
+                fresh,
+            )
+        first = progress["first"]
+        for number in range(progress["rounds"], self.rounds + 1):
+            with seeded(arena.rng("round", number)):
+                if number and not len(lessons):
+                    break
+                queries = (
+                    self.augment(ensemble, lessons, first, number) if number else arena.pool[pool_order(arena)[:first]]
+                )
+                if not len(queries := queries[: min(self.spare(arena), lessons.capacity - len(lessons))]):
+                    break
+                lessons.add(queries, arena.ask(queries, stage="learn"))
+                loss = self._train(arena, ensemble, lessons, len(queries))
+            arena.record_curve("substitutes", number, loss=loss, **ensemble.measure(arena))
+            lessons.save(arena.store, "answers")
+            ensemble.save(arena.store, shape, arena.classes, rounds=number + 1, first=first)
+        self.transfer(arena, ensemble)
+
+    def _train(self, arena: Arena, ensemble: Ensemble, lessons: Lessons, added: int) -> float:
+        def draw(count: int) -> Lesson:
+            lesson = lessons.sample(count)
+            return augmented(lesson) if torch.rand(()) < 0.5 else lesson
+
+        shape, losses = arena.images.shape[1:], []
+        for place, kind in enumerate(ensemble.names):
+            if self.restart:
+                ensemble.members[place] = build_network(kind, shape, arena.classes).to(ensemble.device).eval()
+            member = ensemble.members[place]
+            cost = multiplications(member, shape, ensemble.device)
+            wanted = self.passes * (len(lessons) if self.restart else added)
+            samples = int(min(wanted, affordable_samples(self.effort * _ROUND_WORK, cost, ensemble.device)))
+            if len(lessons):
+                trainer, tick = Trainer(member, self.optimiser), arena.ticker(f"training substitute {kind}")
+                losses.append(trainer.train(draw, self.fit(arena), samples, _RATES[self.optimiser], tick))
+        return sum(losses) / len(ensemble.members)

@@ -1,0 +1,26 @@
+"""`feint demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option, echo
+
+import feint
+
+_EPS, _BUDGET = "0.3", 2500
+
+
+def demo(out: Annotated[Path, Option(help="For the model, its images and the run.")] = Path("feint-demo")) -> None:
+    """Train a small digit classifier, and audit it as a black box."""
+    echo("Training a small classifier on 3,500 MNIST digits...")
+    from feint.cli.summary import finish_audit
+    from feint.demo import FILES, prepare
+
+    prepare(out)
+    model, images, pool, run = (str(out / name) for name in (*FILES, "run"))
+    options = ["--pool", pool, "--access", "label", "--eps", _EPS, "--budget", str(_BUDGET), "--out", run]
+    command = shlex.join(["feint", "audit", model, images, *options])
+    echo(f"Attacking it through its labels alone:\n  {command}\n")
+    result = feint.audit(model, images, pool=pool, access="label", eps=_EPS, budget=_BUDGET, out=run, command=command)
+    finish_audit(result, as_json=False, fail_under=None)

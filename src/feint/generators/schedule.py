@@ -1,0 +1,52 @@
+"""When a generator's game trains what, and when it asks the model."""
+
+import math
+from dataclasses import dataclass
+
+from feint.surrogates.training import BATCH, one_cycle
+
+_EPOCHS = 30
+_MOST_QUERY_REUSE = 2
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """An epoch has `steps` batches. After `pretraining` epochs, every `interval`-th asks about `asked` of each batch.
+
+    D1 takes `warm_up` samples of the clean images first, and then a step in `d1_share` of the batches.
+    """
+
+    epochs: int
+    steps: int
+    pretraining: int
+    interval: int
+    asked: int
+    warm_up: int
+    d1_share: float
+    annealed: bool
+
+    @classmethod
+    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float) -> "Schedule":
+        """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
+        batches = max(1, int(min(samples, _MOST_QUERY_REUSE * queries + 10 * pool)) // BATCH)
+        epochs = min(_EPOCHS, batches)
+        steps = batches // epochs
+        warm_up = int(min(6 * pool, d1_samples / 3))
+        d1_share = min(1, (d1_samples - warm_up) / (batches * BATCH))
+        # An answer that D1 has no time to learn from is not worth its query.
+        asked = min(math.ceil(d1_share * BATCH), math.ceil(queries / (epochs * steps)))
+        return cls(epochs, steps, 0, 1, asked, warm_up, d1_share, annealed=True)
+
+    @classmethod
+    def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> "Schedule":
+        """Algorithm 3: whole passes over the pool, for as many epochs as the queries last."""
+        epochs = pretraining + interval * max(1, queries // pool)
+        return cls(epochs, math.ceil(pool / BATCH), pretraining, interval, BATCH, 0, 1, annealed=False)
+
+    def asks_in(self, epoch: int) -> bool:
+        """Epochs count from 1."""
+        return epoch > self.pretraining and epoch % self.interval == 0
+
+    def pace(self, epoch: int, step: int) -> float:
+        """The factor on the learning rates."""
+        return one_cycle((epoch - 1 + (step + 0.5) / self.steps) / self.epochs) if self.annealed else 1

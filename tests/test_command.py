@@ -1,0 +1,94 @@
+"""The command as users meet it, in a process of its own."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from toys import Toy
+from typer.testing import CliRunner
+
+import feint
+from feint.attacks import ATTACKS, build_attack
+from feint.cli import app
+
+MODEL = """
+import numpy as np
+patterns = np.load({patterns!r})
+def scores(batch): return np.einsum("nchw,kchw->nk", batch - 0.5, patterns)
+def labels(batch): return scores(batch).argmax(1)
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder, toy = tmp_path_factory.mktemp("command"), Toy()
+    np.save(folder / "patterns.npy", toy.patterns)
+    (folder / "model.py").write_text(MODEL.format(patterns=str(folder / "patterns.npy")))
+    for name, source in (("images", toy), ("small", Toy((3, 4, 4)))):
+        np.savez(folder / f"{name}.npz", **dict(zip("xy", source.images(8), strict=True)))
+    return folder
+
+
+def run(folder, line, *python):
+    return subprocess.run(
+        [sys.executable, *python, "-m", "feint", *line.split()], cwd=folder, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("missing.onnx images.npz", "missing.onnx"),
+        ("model.py:scores missing.npz", "missing.npz"),
+        ("model.py:scores small.npz", "shape"),
+        ("model.py:scores images.npz --eps 8", "8/255"),
+        ("model.py:scores images.npz --budget 7", "clean check alone needs 8"),
+        ("model.py:labels images.npz --classes 4 --attack square", "only labels"),
+        ("model.py:labels images.npz", "--classes"),
+        ("model.py:scores images.npz --attack nonesuch", "choose from auto"),
+        ("model.py:scores images.npz --set colour=red", "no setting 'colour'"),
+        ("model.py:scores images.npz --target 9", "4 classes"),
+    ],
+)
+def test_bad_input_gives_one_line_and_exit_2(folder, tmp_path, line, cause):
+    done = run(folder, f"audit {line} --out {tmp_path}")
+    assert done.returncode == 2
+    assert len(done.stderr.splitlines()) == 1
+    assert cause in done.stderr
+
+
+def test_help_loads_no_numerical_library(folder):
+    imports = run(folder, "--help", "-X", "importtime").stderr
+    assert "typer" in imports
+    assert "numpy" not in imports
+
+
+def test_an_audit_that_needs_no_training_never_loads_torch(folder, tmp_path):
+    done = run(folder, f"audit model.py:scores images.npz --eps 0.3 --out {tmp_path}", "-X", "importtime")
+    assert "100" in done.stdout
+    assert " torch\n" not in done.stderr
+
+
+def test_attacks_lists_every_attack_with_its_needs():
+    lines = CliRunner().invoke(app, ["attacks"]).output.splitlines()
+    assert [line for line in lines if not line.startswith(" ")] == list(ATTACKS)
+    assert "  needs: labels, linf or l2, --pool, a bound" in lines
+
+
+def test_settings_are_read_by_their_type():
+    written = {"initial": "none", "step": "1", "signed": "False", "direction": "loss", "substitutes": "2"}
+    attack = build_attack("linear-ensemble", written)
+    assert [getattr(attack, key) for key in written] == [None, 1.0, False, "loss", 2]
+
+
+@pytest.mark.parametrize(
+    "setting", [{"step": "-1"}, {"step": "NaN"}, {"rounds": "2.5"}, {"direction": "up"}, {"substitutes": "6"}]
+)
+def test_a_bad_setting_is_refused_by_name(setting):
+    with pytest.raises(feint.InputError, match=next(iter(setting))):
+        build_attack("linear-ensemble", setting)
+
+
+def test_everything_exported_exists():
+    assert all(callable(getattr(feint, name)) for name in feint.__all__)

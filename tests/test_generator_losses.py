@@ -1,0 +1,66 @@
+"""Each loss against values worked out by hand, on probabilities of 1/8, 2/8 and 5/8."""
+
+from math import exp, log
+
+import pytest
+import torch
+
+from feint.generators import losses
+from feint.generators.schedule import Schedule
+from feint.surrogates.lessons import Lesson
+
+LOGITS = torch.tensor([[1.0, 2.0, 5.0]]).log()
+FIRST, LAST = torch.tensor([0]), torch.tensor([2])
+ODDS_OF_3 = torch.tensor([log(3)])
+"""D2 says 3/4."""
+CHANGE = torch.tensor([[[[3.0, 4.0]]]])
+
+
+def near(value):
+    return pytest.approx(value, rel=1e-5)
+
+
+def test_confusion():
+    assert losses.confusion(LOGITS, LAST, False).item() == near(1 / (log(8 / 5) + 0.01))
+    assert losses.confusion(LOGITS, FIRST, True).item() == near(log(8))
+
+
+def test_confusion_is_finite_when_d1_is_certain():
+    assert losses.confusion(torch.tensor([[900.0, 0.0]]), FIRST, False).item() == near(100)
+
+
+def test_the_margin_falls_as_the_attack_succeeds():
+    assert losses.probability_margin(LOGITS, LAST, False).item() == near(5 / 8 - 2 / 8)
+    assert losses.probability_margin(LOGITS, FIRST, False).item() == near(1 / 8 - 5 / 8)
+    assert losses.probability_margin(LOGITS, FIRST, True).item() == near(5 / 8 - 1 / 8)
+    assert losses.probability_margin(LOGITS, LAST, True).item() == near(2 / 8 - 5 / 8)
+
+
+def test_soft_hinge():
+    assert losses.soft_hinge(LOGITS, FIRST, True, log(2)).item() == near(log(1 + 7 * 2))
+
+
+def test_the_realism_losses():
+    assert losses.unreality(ODDS_OF_3).item() == near(log(1 / 4))
+    assert losses.critic_loss(ODDS_OF_3, torch.zeros(1)).item() == near(-log(3 / 4) - log(1 / 2))
+
+
+def test_the_hinge_on_length():
+    assert [losses.excess_length(CHANGE, allowed).item() for allowed in (2, 6)] == [3, 0]
+
+
+def test_the_three_parts_add_up_with_their_weights():
+    total = losses.GeneratorLoss(confusion=1, realism=2, margin=10)(LOGITS, ODDS_OF_3, CHANGE, FIRST, True)
+    assert total.item() == near(log(8) + 2 * log(1 / 4) + 10 * 4 / 8)
+
+
+def test_dast_losses():
+    labelled, scored = Lesson(CHANGE, LAST, None), Lesson(CHANGE, LAST, torch.tensor([[1.0, 1.0, 6.0]]).log())
+    assert losses.imitation(LOGITS, labelled, 3).item() == near(log(8 / 5))
+    assert losses.imitation(LOGITS, scored, 3).item() == near(log(8 / 5) + 3 * (1 / 64 + 1 / 64) / 3)
+    assert losses.exploration(LOGITS, labelled, FIRST, 0).item() == near(exp(-log(8 / 5)) + 0.2 * log(8))
+
+
+def test_the_published_schedule_asks_every_interval_after_pretraining():
+    schedule = Schedule.published(pool=640, queries=3 * 640, pretraining=20, interval=20)
+    assert [epoch for epoch in range(1, schedule.epochs + 1) if schedule.asks_in(epoch)] == [40, 60, 80]

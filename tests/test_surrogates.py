@@ -1,0 +1,119 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Toy
+
+from feint import Answers, InputError
+from feint.store import Store
+from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.backbones import WeightSource
+from feint.surrogates.choosing import jacobian_queries, linear_queries
+from feint.surrogates.lessons import Lesson, filled
+from feint.surrogates.networks import CONVNETS, build_network, multiplications
+from feint.surrogates.soften import softened
+from feint.surrogates.training import MatchLogits, Trainer, match_labels
+
+CPU = torch.device("cpu")
+
+
+@given(
+    st.sampled_from([*CONVNETS]), st.sampled_from([1, 3]), st.integers(1, 90), st.integers(1, 90), st.integers(2, 50)
+)
+def test_networks_take_any_shape(kind, channels, height, width, classes):
+    network = build_network(kind, (channels, height, width), classes)
+    assert network(torch.rand(2, channels, height, width)).shape == (2, classes)
+
+
+def test_a_backbone_takes_timms_weights_from_a_folder(tmp_path):
+    import safetensors.torch
+    import timm
+
+    original = timm.create_model("resnet18").eval()
+    for parameter in original.parameters():
+        torch.nn.init.normal_(parameter, std=0.05)
+    safetensors.torch.save_file(original.state_dict(), tmp_path / "model.safetensors")
+    images, source = torch.rand(2, 3, 64, 64), WeightSource(str(tmp_path))
+    mean, std = (torch.tensor(original.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+    ours = build_network("imagenet", (3, 64, 64), 1000, source).eval()
+    torch.testing.assert_close(ours(images), original((images - mean) / std), atol=1e-4, rtol=1e-4)
+    short = build_network("backbone", (1, 64, 64), 5, source).eval()
+    assert torch.equal(short[1].conv1.weight, original.conv1.weight)
+    assert short(images[:, :1]).shape == (2, 5)
+
+
+def test_an_unknown_network_is_refused():
+    with pytest.raises(InputError, match="no network 'z'"):
+        build_network("z", (1, 8, 8), 2)
+
+
+def test_multiplications_by_hand():
+    network = torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.Flatten(), torch.nn.Linear(36, 5))
+    assert multiplications(network, (2, 5, 5), CPU) == 36 * 18 + 5 * 36
+
+
+def test_a_softened_copy_answers_the_same_but_has_a_gradient_below_zero():
+    twin, below = softened(torch.nn.Sequential(torch.nn.ReLU())), torch.tensor([-0.1, 2.0], requires_grad=True)
+    assert twin(below).tolist() == [0, 2]
+    assert 0.4 < torch.autograd.grad(twin(below).sum(), below)[0][0] < 0.5
+
+
+@given(st.lists(st.integers(0, 9), max_size=6), st.integers(1, 12))
+def test_lessons_keep_the_latest_answers(sizes, capacity):
+    lessons, added = Lessons((1, 1, 1), 99, CPU, capacity, scores=False), 0
+    for size in sizes:
+        numbers = np.arange(added, added + size)
+        lessons.add(numbers.astype(np.uint8).reshape(-1, 1, 1, 1), Answers(numbers))
+        added += size
+    latest = lessons.latest(len(lessons))
+    assert latest.labels.tolist() == list(range(added))[-capacity:]
+    assert (latest.images.flatten() * 255).round().tolist() == latest.labels.tolist()
+
+
+def test_lessons_survive_saving_and_leave_out_non_answers(tmp_path):
+    kept, restored = (Lessons((1, 1, 1), 2, CPU, 2, scores=True) for _ in range(2))
+    for labels in ([0, -1], [1, -2, 0]):
+        scores = np.float32([[-label, -5] for label in labels])
+        kept.add(np.zeros((len(labels), 1, 1, 1), np.uint8), Answers(np.array(labels), scores))
+    kept.save(Store(tmp_path), "lessons")
+    restored.restore(Store(tmp_path), "lessons")
+    assert restored.latest(2).labels.tolist() == [1, 0]
+    assert restored.latest(2).scores.tolist() == [[-1, -5], [0, -5]]
+
+
+def test_classes_left_out_rank_below_all_that_were_shown():
+    scores = filled(torch.tensor([[-0.1, -4, torch.nan, -torch.inf]]))[0]
+    assert scores[:2].tolist() == pytest.approx([-0.1, -4])
+    assert -20 < scores[2] == scores[3] < -4
+
+
+def test_one_hot_scores_are_not_regressed_on():
+    assert MatchLogits.for_answers(Answers(np.array([0]), np.float32([[0, -np.inf, -np.inf]]))) is None
+
+
+@pytest.mark.parametrize(("optimiser", "rate"), [("muon", 0.02), ("sgd", 0.05), ("adam", 0.003)])
+def test_training_learns_the_answers_and_survives_saving(optimiser, rate, tmp_path):
+    torch.manual_seed(0)
+    (images, labels), lessons = Toy().images(80), Lessons((3, 8, 8), 4, CPU, 40, scores=False)
+    images = images.transpose(0, 3, 1, 2)
+    lessons.add(images[:40], Answers(labels[:40]))
+    ensemble = Ensemble.build(["a"], (3, 8, 8), 4, CPU)
+    Trainer(ensemble.members[0], optimiser).train(lessons.sample, match_labels, 1500, rate, lambda: None)
+    ensemble.save(Store(tmp_path), (3, 8, 8), 4)
+    loaded = Ensemble.learnt(Store(tmp_path), CPU)
+    assert loaded.vote(loaded.logits(images[40:])).tolist() == labels[40:].tolist()
+
+
+def test_jacobian_steps_up_the_labels_output_and_linear_steps_down_it():
+    toy = Toy(classes=2)
+    ensemble, lesson = (
+        Ensemble([toy.twin()], ["t"], CPU),
+        Lesson(torch.full((1, 3, 8, 8), 100 / 255), torch.tensor([0]), None),
+    )
+    differ = toy.patterns[0] != toy.patterns[1]
+    uphill = 20 * toy.patterns[0][differ]
+    assert np.array_equal(jacobian_queries(ensemble, lesson, 20 / 255)[0][differ], 100 + uphill)
+    for towards_class in (False, True):
+        queries = linear_queries(ensemble, lesson, 20 / 255, towards_class=towards_class, signed=True)
+        assert np.array_equal(queries[0][differ], 100 - uphill)
