@@ -1,11 +1,9 @@
 """Guided searches on many images, with surrogates that learn from their answers."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict
-from functools import partial
 
 import numpy as np
 
@@ -14,17 +12,13 @@ from feint.arena import Arena
 from feint.errors import Stop
 from feint.search import Case, Driver, Search
 from feint.search.adviser import Adviser
-from feint.search.guided import Advice, Foothold, guided_turn
+from feint.search.guided import Foothold, guided_turn
 from feint.search.reuse import reuse_examples
 from feint.surrogates.learner import Learner
-from feint.surrogates.networks import multiplications
 from feint.surrogates.tensors import seeded
 from feint.threat import Ints, Pixels
 
 _COHORT_VALUES = 2**25
-_OPENING_STEPS = 14
-_CHEAP_GUIDE = 2e7
-"""Multiplications. Below this, gradients cost little enough to take several for each query."""
 _YIELD_ROUNDS = 3
 _AMPLE = 4
 _IDLE_LIMIT = 100
@@ -38,7 +32,6 @@ class Campaign:
         self._arena, self._learner = arena, learner
         self._watched = arena.watched_by(learner.recent.add)
         self._reuse, self._focus = reuse, focus
-        self._rounds = 0
         self._holds: dict[int, Foothold] = {}
 
     def remember(self, answered: Iterable[tuple[Pixels, Answers]]) -> None:
@@ -80,7 +73,7 @@ class Campaign:
         arena, learner = self._arena, self._learner
         history: deque[tuple[int, int]] = deque(maxlen=_YIELD_ROUNDS + 1)
         interval = max(1000, (limit - arena.spent) // _CHECKPOINTS)
-        saved, idle, opening = arena.spent, 0, True
+        saved, idle, adviser = -interval, 0, self._new_adviser()
         while arena.spent < limit and len(images := self._open(cohort)) and idle < _IDLE_LIMIT:
             before = arena.spent
             history.append((before, len(images)))
@@ -89,12 +82,11 @@ class Campaign:
                     reuse_examples(self._watched, images)
                 learner.study()
                 history.clear()
-                opening = True
-                saved = -interval
+                saved, adviser = -interval, self._new_adviser()
                 continue
-            self._round(images if opening else self._choose(images), limit - before, opening=opening)
+            self._round(adviser, images, limit - before)
             learner.review()
-            idle, opening = idle + 1 if arena.spent == before else 0, False
+            idle = idle + 1 if arena.spent == before else 0
             if arena.spent - saved >= interval:
                 self._save(name)
                 saved = arena.spent
@@ -119,33 +111,21 @@ class Campaign:
         chances = np.maximum(0.1, np.quantile(gaps, 0.25) / gaps)
         return images[arena.rng("focus", arena.spent).random(len(images)) < chances]
 
-    def _round(self, images: Ints, queries: int, *, opening: bool) -> None:
-        arena, learner, shape = self._arena, self._learner, self._arena.images.shape[1:]
-        images = images[:queries]
-        first = partial(Foothold.first, shape, arena.threat.norm, arena.threat.radius)
-        holds = [self._holds.get(image) or self._holds.setdefault(image, first()) for image in images.tolist()]
-        self._rounds += 1
-        afresh = not opening and self._rounds % int(os.environ.get("FRESH", 8)) == 0
-        if opening:
-            cost = np.mean([multiplications(guide, shape, learner.device) for guide in learner.guides])
-            self._cheap = cost < _CHEAP_GUIDE
-            self._adviser = Adviser(arena, learner.guides, learner.device, mirrored=learner.mirrored)
-        if opening or afresh:
-            sizes = np.linspace(0.4, 0.1, _OPENING_STEPS).tolist()
-        else:
-            sizes = [float(os.environ.get("A", 0.22))] * 4 if self._cheap else [0.2] * 2
-        # An image that has resisted for long gains less from each fresh gradient.
-        age = min(8, 1 + float(np.median([hold.turns for hold in holds])) / 100)
-        windows = 0 if opening or afresh else round(age * (float(os.environ.get("W", 3)) if self._cheap else 6))
-        advice: dict[int, Advice] = dict(
-            zip(images.tolist(), self._adviser.advise(images, holds, sizes, 1.5 * afresh), strict=True)
-        )
+    def _round(self, adviser: Adviser, images: Ints, queries: int) -> None:
+        arena, stage = self._arena, "guided" if adviser.rounds else "transfer"
+        images = (self._choose(images) if adviser.rounds else images)[:queries]
+        for image in set(images.tolist()) - self._holds.keys():
+            self._holds[image] = Foothold.first(arena.images.shape[1:], arena.threat)
+        holds = [self._holds[image] for image in images.tolist()]
+        advice = dict(zip(images.tolist(), adviser.advise(images, holds), strict=True))
 
         def turn(case: Case) -> Search:
-            return guided_turn(case, self._holds[case.index], advice[case.index], windows)
+            return guided_turn(case, self._holds[case.index], advice[case.index])
 
-        stage = "transfer" if opening else "guided"
         Driver(self._watched, turn, images, stage, f"guided {arena.spent} {holds[0].turns}").advance(queries)
+
+    def _new_adviser(self) -> Adviser:
+        return Adviser(self._arena, self._learner.guides, self._learner.device, mirrored=self._learner.mirrored)
 
     def _save(self, name: str) -> None:
         self._learner.save()

@@ -1,6 +1,5 @@
 """What DDSG-GAN and AdvGAN share: set up the game, play it with checkpoints, and use the generator once."""
 
-import copy
 from abc import abstractmethod
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
@@ -24,7 +23,7 @@ from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource
 from feint.surrogates.lessons import empty_lessons
 from feint.surrogates.networks import build_network, multiplications
 from feint.surrogates.pretrained import pretrained_for, ready_made
-from feint.surrogates.soften import softened
+from feint.surrogates.soften import frozen, softened
 from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring
 from feint.surrogates.tensors import load_weights, seeded
 from feint.surrogates.training import affordable_samples
@@ -109,7 +108,7 @@ class GenerativeAttack(Attack):
         if progress["budget"] != budget:
             schedule = self._schedule(arena, generator, d1, clean, spare())
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
-        guide = softened(d1) if rules.refined else copy.deepcopy(d1).requires_grad_(False)
+        guide = softened(d1) if rules.refined else frozen(d1)
         perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
         return Game(
             arena, perturber, d1, critic, clean, queue, rules, Schedule(**progress["schedule"]), spare

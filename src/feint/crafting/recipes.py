@@ -47,7 +47,7 @@ class Crafter:
         tick: Callable[[], None] = lambda: None,
     ) -> Pixels:
         examples = np.empty_like(images)
-        for rows in batches(images, ensemble.device):
+        for rows in batches(len(images), images.shape[1:], ensemble.device):
             ball = Ball.of(threat, to_tensor(images[rows], ensemble.device))
             wanted = torch.tensor(goals[rows], device=ensemble.device)
             if self.method == "cw" or threat.eps is None:

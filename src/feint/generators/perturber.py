@@ -47,7 +47,7 @@ class Perturber:
     @torch.no_grad()
     def __call__(self, pixels: Pixels, goals: Ints) -> Pixels:
         device, examples = self.surrogate.device, np.empty_like(pixels)
-        for rows in batches(pixels, device):
+        for rows in batches(len(pixels), pixels.shape[1:], device):
             images = to_tensor(pixels[rows], device)
             output = self.generator(images, self.conditions(torch.tensor(goals[rows], device=device)))
             examples[rows] = self.threat.snap(pixels[rows], to_levels(self.bounded(images, output)))

@@ -6,16 +6,16 @@ radius that tracks the boundary: a step in after each success, and a smaller ste
 """
 
 import math
-import os
 from dataclasses import dataclass
 
 import numpy as np
 
 from feint.search.case import Case, Search, Step, length, unit
+from feint.search.noise import noise
 from feint.search.scores import loss, shows_goal
 from feint.search.square import random_window
 from feint.search.starts import find_start
-from feint.threat import WHITE, Floats
+from feint.threat import WHITE, Floats, Threat
 
 _STEP_IN = 0.01
 _STEP_OUT = _STEP_IN / 3
@@ -25,7 +25,8 @@ _FARTHEST = 4
 """In bounds. Further out, the boundary says little about what works inside."""
 _FIRST_LEVELS = 8
 _TIE_LIMIT = 30
-_L2_STRIDE = float(os.environ.get("L2S", 0.2))
+_L2_STRIDE = 0.15
+_SIDESTEP, _SIDE_GAIN = 0.45, 0.03
 
 
 @dataclass
@@ -48,9 +49,9 @@ class Foothold:
     turns: int = 0
 
     @classmethod
-    def first(cls, shape: tuple[int, ...], norm: str, bound: float) -> "Foothold":
-        radius = bound if math.isfinite(bound) else _FIRST_LEVELS * (1 if norm == "linf" else math.prod(shape) ** 0.5)
-        return cls(np.zeros(shape, np.float32), np.zeros(shape, np.float32), radius)
+    def first(cls, shape: tuple[int, ...], threat: Threat) -> "Foothold":
+        unbounded = _FIRST_LEVELS * (1 if threat.norm == "linf" else math.sqrt(math.prod(shape)))
+        return cls(np.zeros(shape, np.float32), np.zeros(shape, np.float32), threat.radius if threat.eps else unbounded)
 
     def gap(self, bound: float) -> float:
         """Grows with the queries that the image is likely to need still."""
@@ -63,20 +64,41 @@ class Advice:
 
     direction: Floats
     slope: Floats
+    velocity: Floats
+    windows: int
+    """How many random changes to try after the direction."""
 
 
-def guided_turn(case: Case, hold: Foothold, advice: Advice, windows: int) -> Search:
+def guided_turn(case: Case, hold: Foothold, advice: Advice) -> Search:
     hold.turns += 1
     kept = yield from _offer(case, hold, advice.direction)
     hold.ignored = 0 if kept else hold.ignored + 1
+    if kept or advice.windows:
+        hold.velocity = advice.velocity
     if not hold.reached and math.isinf(hold.loss):
         # No answer can rank two points yet, so the surrogates have the last word.
         hold.direction = advice.direction
         yield from _reach(case, hold)
         if not hold.reached:
             return
-    for _ in range(windows):
-        yield from _offer(case, hold, _change_window(case, hold, advice.slope))
+    for _ in range(advice.windows):
+        if case.threat.norm == "l2" and math.isinf(hold.loss):
+            yield from _probe_sideways(case, hold)
+        else:
+            yield from _offer(case, hold, _change_window(case, hold, advice.slope))
+
+
+def _probe_sideways(case: Case, hold: Foothold) -> Step[None]:
+    """Under L2 a gain is too small for one label to show, so probe far along the boundary and move only a little."""
+    change = np.float32(hold.radius) * hold.direction
+    sideways = case.feasible(change + noise(case, 1, None)[0] * (0.05 * hold.radius + np.abs(change)) * 0.3) - change
+    sideways = unit(sideways - hold.direction * np.vdot(sideways, hold.direction)) * np.float32(hold.radius)
+    met = yield from case.fools(case.apply(change + _SIDESTEP * sideways))
+    hold.direction = _direction_of(case.feasible(change + (_SIDE_GAIN if met else -_SIDE_GAIN) * sideways))
+
+
+def _direction_of(change: Floats) -> Floats:
+    return change / np.float32(length(change) or 1)
 
 
 def _reach(case: Case, hold: Foothold) -> Step[None]:
@@ -107,10 +129,11 @@ def _offer(case: Case, hold: Foothold, direction: Floats) -> Step[bool]:
 
 def _move_radius(case: Case, hold: Foothold, met: bool, scored: bool) -> None:
     hold.streak = max(hold.streak, 0) + 1 if met else min(hold.streak, 0) - 1
+    pace = 1 if case.threat.norm == "linf" else 2.5  # under L2, only one query a turn moves the radius
     if met:
-        step = -min(_LARGEST_STEP, _STEP_IN * (3 if scored else 1) * 1.6 ** min(hold.streak - 1, 9))
+        step = -min(_LARGEST_STEP, pace * _STEP_IN * (3 if scored else 1) * 1.6 ** min(hold.streak - 1, 9))
     elif hold.reached:
-        step = min(_LARGEST_STEP, _STEP_OUT * 1.3 ** min(max(0, -hold.streak - 6), 20))
+        step = min(_LARGEST_STEP, pace * _STEP_OUT * 1.3 ** min(max(0, -hold.streak - 6), 20))
     else:
         step = _LARGEST_STEP * (1 if case.bound else 3)
     hold.radius = min(max(hold.radius * math.exp(step), case.bound or 0.6), _farthest(case))
@@ -134,5 +157,4 @@ def _change_window(case: Case, hold: Foothold, slope: Floats) -> Floats:
         return case.masked(direction)
     direction[window] += push * np.float32(1 / hold.radius)
     step = unit(case.feasible(hold.radius * direction) - case.feasible(hold.radius * hold.direction))
-    moved = case.feasible(hold.radius * (hold.direction + _L2_STRIDE * step))
-    return moved / np.float32(length(moved) or 1)
+    return _direction_of(case.feasible(hold.radius * (hold.direction + _L2_STRIDE * step)))

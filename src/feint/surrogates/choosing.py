@@ -31,7 +31,7 @@ def linear_queries(ensemble: Ensemble, lesson: Lesson, step: float, *, towards_c
 
 def _loss_gradient(ensemble: Ensemble, images: Tensor, wanted: Tensor) -> Tensor:
     gradient = torch.zeros_like(images)
-    for rows in batches(images, ensemble.device):
+    for rows in batches(len(images), images.shape[1:], ensemble.device):
         for member, weight in ensemble.weighted():
             leaf = images[rows].clone().requires_grad_()
             loss = functional.cross_entropy(member(leaf).double(), wanted[rows], reduction="sum")

@@ -47,7 +47,7 @@ class Ensemble:
     @torch.no_grad()
     def logits(self, pixels: Pixels) -> Tensor:
         """Members × images × classes."""
-        parts = [to_tensor(pixels[rows], self.device) for rows in batches(pixels, self.device)]
+        parts = [to_tensor(pixels[rows], self.device) for rows in batches(len(pixels), pixels.shape[1:], self.device)]
         return torch.stack([torch.cat([member(part) for part in parts]) for member in self.members])
 
     def vote(self, logits: Tensor) -> Ints:

@@ -1,7 +1,6 @@
 """Surrogates that grow with an audit: in terms on the pool, and between terms on every answer."""
 
 import math
-import os
 from dataclasses import asdict, dataclass
 from functools import partial
 
@@ -15,7 +14,7 @@ from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.lessons import Lesson, empty_lessons
 from feint.surrogates.networks import build_network, multiplications
 from feint.surrogates.pretrained import pretrained_for, ready_made
-from feint.surrogates.soften import follow, softened
+from feint.surrogates.soften import follow, frozen, softened
 from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import (
@@ -27,12 +26,14 @@ from feint.surrogates.training import (
     match_labels,
     match_smoothed_labels,
 )
+from feint.threat import Ints
 
+_SMALL = "a"
 _TERMS = 3
-_TERM_RATE, _ONLINE_RATE = 0.01, float(os.environ.get("LR", 0.007))
+_TERM_RATE, _ONLINE_RATE = 0.01, 0.007
 _LEAST_TERM_SAMPLES = 2000
 _AVERAGING = 0.05
-_DROP_GAP = 0.1
+_HOPELESS = 0.7
 _KNOWS_CLEAN_IMAGES = 0.9
 """From this agreement on, a small network learns more from answers near the boundary than from the pool."""
 
@@ -48,7 +49,7 @@ class _Diet:
 
 
 # Answers near the boundary sharpen a small network. A pretrained one gains more from further passes over the pool.
-_DIETS = {"cnn": _Diet(8, 0.6e12, float(os.environ.get("PASS", 10)), 3.6e12), "backbone": _Diet(3, 2.7e12)}
+_DIETS = {_SMALL: _Diet(8, 0.4e12, 6, 2e12), "backbone": _Diet(3, 2.7e12)}
 
 
 @dataclass
@@ -112,8 +113,7 @@ class Learner:
                 self._basics.add(arena.images[seen], arena.clean[seen])
         losses = {f"{kind} loss": self._train_term(kind, share) for kind in self._trainers}
         if not progress.terms:
-            self._drop_laggards(unseen)
-            self._basics.add(arena.images[unseen], arena.clean[unseen])
+            self._drop_hopeless(unseen)
         progress.terms += 1
         measures = self._ensemble().measure(arena)
         progress.agreement = measures["agreement"]
@@ -151,20 +151,15 @@ class Learner:
             self._counted = self.recent.added
 
     def _enrol(self) -> None:
-        self._adopt("cnn", build_network(os.environ.get("NET", "cnn"), self._shape, self._arena.classes))
+        self._adopt(_SMALL, build_network(_SMALL, self._shape, self._arena.classes))
         if (backbone := pretrained_for(self._arena, "backbone", self._source)) is not None:
             self._adopt("backbone", backbone)
 
     def _adopt(self, kind: str, network: nn.Module) -> None:
         network = network.to(self.device).eval()
-        self._trainers[kind], self._averages[kind] = (
-            Trainer(network),
-            (
-                __import__("copy").deepcopy(network).requires_grad_(False)
-                if os.environ.get("HARD")
-                else softened(network)
-            ),
-        )
+        # Soft gradients help on photographs, and only cost time on line drawings.
+        average = frozen(network) if kind == _SMALL and self._shape[0] == 1 else softened(network)
+        self._trainers[kind], self._averages[kind] = Trainer(network), average
         self._costs[kind] = multiplications(network, self._shape, self.device)
 
     def _samples(self, kind: str, work: float) -> float:
@@ -187,13 +182,14 @@ class Learner:
         basics = augmented(self._basics.sample(count - recent), mirrored=self.mirrored)
         return basics + self.recent.sample(recent, recency=2) if recent else basics
 
-    def _drop_laggards(self, unseen: np.ndarray) -> None:
-        if not len(rows := unseen[:500]):
+    def _drop_hopeless(self, unseen: Ints) -> None:
+        """Where the small network cannot learn even the clean images, the pretrained one carries on alone."""
+        if "backbone" not in self._trainers or not len(rows := unseen[:500]):
             return
         guesses = self._ensemble().logits(self._arena.images[rows]).argmax(2).cpu().numpy()
-        agreements = (guesses == self._arena.clean.labels[rows]).mean(1)
-        if "backbone" in self._trainers and agreements[0] < agreements[1] - _DROP_GAP:
-            del self._trainers["cnn"], self._averages["cnn"]
+        small, pretrained = (guesses == self._arena.clean.labels[rows]).mean(1)
+        if small < min(_HOPELESS, pretrained + 0.1):
+            del self._trainers[_SMALL], self._averages[_SMALL]
 
     def _ensemble(self) -> Ensemble:
         return Ensemble(list(self._averages.values()), list(self._averages), self.device)

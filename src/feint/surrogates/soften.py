@@ -27,9 +27,13 @@ class _SoftRelu(nn.Module):
         return cast(Tensor, _ReluWithSoftGradient.apply(features))
 
 
+def frozen(network: nn.Module) -> nn.Module:
+    return copy.deepcopy(network).requires_grad_(False)
+
+
 def softened(network: nn.Module) -> nn.Module:
     """A frozen copy with the gradient of softplus in each ReLU module (after Wang et al., 2023, BPA)."""
-    twin = copy.deepcopy(network).requires_grad_(False)
+    twin = frozen(network)
     for parent in list(twin.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.ReLU):

@@ -1,6 +1,7 @@
 """Between 8-bit arrays and the float tensors that networks take."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -31,10 +32,10 @@ def to_pixels(points: Tensor) -> Pixels:
     return np.rint(to_levels(points.clamp(0, 1))).astype(np.uint8)
 
 
-def batches(images: NDArray[Any] | Tensor, device: torch.device) -> Iterator[slice]:
+def batches(count: int, shape: Sequence[int], device: torch.device) -> Iterator[slice]:
     values = _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES)
-    size = max(4, values // int(np.prod(images.shape[1:])))
-    return (slice(start, start + size) for start in range(0, len(images), size))
+    size = max(4, values // math.prod(shape))
+    return (slice(start, start + size) for start in range(0, count, size))
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Arrays:
