@@ -15,10 +15,10 @@ every_attack = pytest.mark.parametrize("name", ATTACKS)
 REPEAT_CHECKS = 24
 
 
-def audit(name, toy, count, budget, **options):
+def audit(name, toy, count, budget, effort=0.002, **options):
     """Run an attack with all that it needs, and with little training."""
     attack = attack_class(name)()
-    quick = {"effort": 0.002, "steps": 5, "tries": 2, "rounds": 2, "substitutes": 2}
+    quick = {"effort": effort, "steps": 5, "tries": 2, "rounds": 2, "substitutes": 2}
     norm = options.pop("norm", attack.needs.norms[0])
     options = {
         "eps": "40/255" if norm == "linf" else 40 / 255 * toy.patterns[0].size ** 0.5,
@@ -59,6 +59,7 @@ def test_successes_are_real_and_counted(name):
         Toy(),
         6,
         3000 if name in ("boundary", "opt", "bandits") else 900,
+        effort=0.05,
         eps="48/255" if "linf" in attack_class(name).needs.norms else 2.6,
     )
     assert result.summary["broken"] > 0

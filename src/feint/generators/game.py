@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from feint.arena import Arena
 from feint.generators.losses import GeneratorLoss, critic_loss
+from feint.generators.networks import forget_statistics
 from feint.generators.perturber import Perturber
 from feint.generators.schedule import Schedule
 from feint.surrogates import Lessons
@@ -69,6 +70,7 @@ class Game:
         maker, d1 = Trainer(self.perturber.generator, rules.optimiser), Trainer(self.d1, rules.optimiser)
         critic, loss = Trainer(self.critic, "adam"), rules.loss(epoch)
         log: dict[str, list[float]] = defaultdict(list)
+        forget_statistics(self.perturber.generator)
         for step in range(schedule.steps):
             pace, lesson = schedule.pace(epoch, step), self._clean_lesson(BATCH)
             images, goals = lesson.images, self._goals(lesson.labels)

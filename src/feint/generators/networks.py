@@ -14,9 +14,20 @@ _LAYOUT_SIDE = 8
 NOISE = 64
 
 
+def _normalised_relu(channels: int) -> tuple[nn.Module, nn.Module]:
+    return nn.BatchNorm2d(channels, momentum=None), nn.ReLU(inplace=True)
+
+
+def forget_statistics(network: nn.Module) -> None:
+    """Batch norm keeps plain means from here on. Running ones would lag behind a short training."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.reset_running_stats()
+
+
 def _convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+    return nn.Sequential(convolution, *_normalised_relu(outputs))
 
 
 def _like(features: Tensor, model: Tensor) -> Tensor:
@@ -70,7 +81,7 @@ class AdvGanGenerator(nn.Module):
         self.down = nn.Sequential(_convolution(shape[0], 8), _convolution(8, 16, 2), _convolution(16, 32, 2))
         self.code = _ClassCode(conditions, 32)
         self.blocks = nn.ModuleList(nn.Sequential(_convolution(32, 32), _convolution(32, 32)) for _ in range(4))
-        up = [(nn.ConvTranspose2d(2 * w, w, 4, 2, 1), nn.BatchNorm2d(w), nn.ReLU(inplace=True)) for w in (16, 8)]
+        up = [(nn.ConvTranspose2d(2 * w, w, 4, 2, 1), *_normalised_relu(w)) for w in (16, 8)]
         self.up = nn.Sequential(*up[0], *up[1], nn.Conv2d(8, shape[0], 3, 1, 1))
 
     def forward(self, images: Tensor, classes: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Schedule:
         batches = max(1, int(min(samples, _MOST_QUERY_REUSE * queries + 10 * pool)) // BATCH)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
-        warm_up = int(min(6 * pool, d1_samples / 3))
+        warm_up = int(min(max(6 * pool, min(2000, 50 * pool)), d1_samples / 3))
         d1_share = min(1, (d1_samples - warm_up) / (batches * BATCH))
         # An answer that D1 has no time to learn from is not worth its query.
         asked = min(math.ceil(d1_share * BATCH), math.ceil(queries / (epochs * steps)))

@@ -137,7 +137,8 @@ class Learner:
     def save(self) -> None:
         if self._trainers and self._progress.terms:
             self._basics.save(self._arena.store, "pool-answers")
-            self.recent.save(self._arena.store, "search-answers")
+            if _SMALL in self._trainers:
+                self.recent.save(self._arena.store, "search-answers")
             self._ensemble().save(self._arena.store, self._shape, self._arena.classes, progress=asdict(self._progress))
 
     def _restore(self) -> None:

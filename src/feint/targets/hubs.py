@@ -28,7 +28,7 @@ def load_from_hub(name: str, *, offline: bool) -> Network:
         try:
             from feint.targets.transformers_model import load_transformers
         except ModuleNotFoundError as error:
-            raise InputError(f"{name} needs transformers: pip install 'feint[hf]'") from error
+            raise InputError(f"{name} needs transformers: install feint with its hf extra") from error
         return load_transformers(name, folder, config)
 
 
