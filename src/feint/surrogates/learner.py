@@ -15,7 +15,7 @@ from feint.surrogates.lessons import Lesson, empty_lessons
 from feint.surrogates.networks import build_network, multiplications
 from feint.surrogates.pretrained import pretrained_for, ready_made
 from feint.surrogates.soften import follow, frozen, softened
-from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota
+from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota, split_audited_images
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import (
     BATCH,
@@ -26,30 +26,20 @@ from feint.surrogates.training import (
     match_labels,
     match_smoothed_labels,
 )
-from feint.threat import Ints
 
-_SMALL = "a"
+_SMALL, _PRETRAINED = "a", "backbone"
 _TERMS = 3
-_TERM_RATE, _ONLINE_RATE = 0.01, 0.007
+_TERM_RATE, _SEARCH_RATE = 0.01, 0.007
 _LEAST_TERM_SAMPLES = 2000
 _AVERAGING = 0.05
-_HOPELESS = 0.7
-_KNOWS_CLEAN_IMAGES = 0.9
-"""From this agreement on, a small network learns more from answers near the boundary than from the pool."""
 
+# How often a network sees each answer, and the most multiplications that this may cost on a CPU. Answers near the
+# boundary sharpen the small network, but the pretrained one gains more from further passes over the pool.
+_POOL_PASSES, _POOL_WORK = {_SMALL: 8, _PRETRAINED: 3}, {_SMALL: 1e12, _PRETRAINED: 2.7e12}
+_SEARCH_PASSES, _SEARCH_WORK = 6, 2e12
 
-@dataclass(frozen=True)
-class _Diet:
-    """How often a kind of network sees each answer, and the most multiplications that may cost on a CPU."""
-
-    pool_passes: float
-    pool_work: float
-    search_passes: float = 0
-    search_work: float = 0
-
-
-# Answers near the boundary sharpen a small network. A pretrained one gains more from further passes over the pool.
-_DIETS = {_SMALL: _Diet(8, 0.4e12, 6, 2e12), "backbone": _Diet(3, 2.7e12)}
+# The small network's agreement with the model, below which it is no help, and above which the pool is none.
+_USEFUL, _KNOWS_CLEAN_IMAGES = 0.7, 0.9
 
 
 @dataclass
@@ -58,6 +48,7 @@ class _Progress:
     pool_used: int = 0
     mirrored: bool = False
     agreement: float = 0
+    """Of the small network with the model, on audited images that it has not seen."""
     owed: float = 0
     """Training samples that past answers have earned."""
 
@@ -91,48 +82,49 @@ class Learner:
         return self._progress.mirrored
 
     def can_study(self) -> bool:
-        if self._progress.agreement >= _KNOWS_CLEAN_IMAGES and "backbone" not in self._trainers:
+        progress, pool = self._progress, len(self._arena.pool)
+        if progress.agreement >= _KNOWS_CLEAN_IMAGES or (self._given and pool <= len(self._arena.images)):
             return False
-        if self._given:
-            return self._progress.terms < _TERMS and len(self._arena.pool) > len(self._arena.images)
-        return self._progress.terms < (_TERMS if len(self._arena.pool) else 1)
+        return progress.terms < (_TERMS if pool else 1)
 
     def study(self) -> None:
         """One term: label more of the pool, and train on all of it. Each term is twice as long as the last."""
         arena, progress = self._arena, self._progress
-        share = 2.0 ** (progress.terms + 1 - _TERMS)
-        wanted = math.ceil(share * pool_quota(arena, self._basics.capacity))
-        progress.pool_used = add_pool_lessons(arena, self._basics, progress.pool_used, wanted)
-        # The audited images show which networks are worth keeping, so the first term trains without some of them.
-        unseen = np.arange(len(arena.images))
+        share, quota = 2.0 ** (progress.terms + 1 - _TERMS), pool_quota(arena, self._basics.capacity)
+        progress.pool_used = add_pool_lessons(arena, self._basics, progress.pool_used, math.ceil(share * quota))
+        seen, unseen = split_audited_images(arena, quota)
         if not progress.terms:
             progress.mirrored = ignores_mirroring(arena)
-            self._enrol()
-            if len(self._basics) < len(unseen):
-                seen, unseen = np.split(arena.rng("unseen").permutation(unseen), [math.ceil(0.75 * len(unseen))])
-                self._basics.add(arena.images[seen], arena.clean[seen])
-        losses = {f"{kind} loss": self._train_term(kind, share) for kind in self._trainers}
-        if not progress.terms:
-            self._drop_hopeless(unseen)
+            self._basics.add(arena.images[seen], arena.clean[seen])
+            self._adopt(_SMALL, build_network(_SMALL, self._shape, arena.classes))
+            if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:
+                self._adopt(_PRETRAINED, backbone)
+        losses = {f"loss of {kind}": self._train_term(kind, share) for kind in self._trainers}
         progress.terms += 1
-        measures = self._ensemble().measure(arena)
-        progress.agreement = measures["agreement"]
-        arena.record_curve("surrogates", progress.terms, **losses, **measures)
+        if _SMALL in self._trainers and len(unseen):
+            guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).cpu().numpy()
+            progress.agreement = float(np.mean(guesses == arena.clean.labels[unseen]))
+        arena.record_curve("surrogates", progress.terms, **losses, **self._ensemble().measure(arena))
+        # Many classes make a slow start, so the small network gets a second term before it is given up.
+        if not self._small_is_useful() and (progress.terms > 1 or not self.can_study()):
+            self._trainers.pop(_SMALL, None)
+            self._averages.pop(_SMALL, None)
 
     def review(self) -> None:
-        """Train on the answers that came in since the last review."""
+        """Train the small network on the answers that came in since the last review."""
         fresh, self._counted = self.recent.added - self._counted, self.recent.added
-        for kind, trainer in self._trainers.items():
-            diet = _DIETS[kind]
-            if not diet.search_passes:
-                continue
-            affordable = self._samples(kind, diet.search_work) / self._arena.budget
-            self._progress.owed += fresh * min(diet.search_passes, affordable)
-            while self._progress.owed >= BATCH:
-                self._progress.owed -= BATCH
-                trainer.step(self._draw(BATCH, recent_share=0.85), self._match_scores or match_labels, _ONLINE_RATE)
-                follow(self._averages[kind], trainer.network, _AVERAGING)
-                self._arena.tick()
+        if not self._small_is_useful():
+            return
+        trainer = self._trainers[_SMALL]
+        self._progress.owed += fresh * min(_SEARCH_PASSES, self._samples(_SMALL, _SEARCH_WORK) / self._arena.budget)
+        while self._progress.owed >= BATCH:
+            self._progress.owed -= BATCH
+            trainer.step(self._draw(BATCH, recent_share=0.85), self._match_scores or match_labels, _SEARCH_RATE)
+            follow(self._averages[_SMALL], trainer.network, _AVERAGING)
+            self._arena.tick()
+
+    def _small_is_useful(self) -> bool:
+        return _SMALL in self._trainers and (_PRETRAINED not in self._trainers or self._progress.agreement >= _USEFUL)
 
     def save(self) -> None:
         if self._trainers and self._progress.terms:
@@ -151,11 +143,6 @@ class Learner:
             self.recent.restore(self._arena.store, "search-answers")
             self._counted = self.recent.added
 
-    def _enrol(self) -> None:
-        self._adopt(_SMALL, build_network(_SMALL, self._shape, self._arena.classes))
-        if (backbone := pretrained_for(self._arena, "backbone", self._source)) is not None:
-            self._adopt("backbone", backbone)
-
     def _adopt(self, kind: str, network: nn.Module) -> None:
         network = network.to(self.device).eval()
         # Soft gradients help on photographs, and only cost time on line drawings.
@@ -167,10 +154,9 @@ class Learner:
         return affordable_samples(work * self._effort, self._costs[kind], self.device)
 
     def _train_term(self, kind: str, share: float) -> float:
-        diet = _DIETS[kind]
-        wanted = max(diet.pool_passes * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
-        samples = int(min(wanted, share * self._samples(kind, diet.pool_work)))
-        draw = partial(self._draw, recent_share=0.4 if diet.search_passes else 0)
+        wanted = max(_POOL_PASSES[kind] * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
+        samples = int(min(wanted, share * self._samples(kind, _POOL_WORK[kind])))
+        draw = partial(self._draw, recent_share=0.4 if kind == _SMALL else 0)
         with seeded(self._arena.rng("term", self._progress.terms, kind)):
             fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
             loss = self._trainers[kind].train(draw, fit, samples, _TERM_RATE, tick)
@@ -182,15 +168,6 @@ class Learner:
         recent = min(len(self.recent), round(count * recent_share))
         basics = augmented(self._basics.sample(count - recent), mirrored=self.mirrored)
         return basics + self.recent.sample(recent, recency=2) if recent else basics
-
-    def _drop_hopeless(self, unseen: Ints) -> None:
-        """Where the small network cannot learn even the clean images, the pretrained one carries on alone."""
-        if "backbone" not in self._trainers or not len(rows := unseen[:500]):
-            return
-        guesses = self._ensemble().logits(self._arena.images[rows]).argmax(2).cpu().numpy()
-        small, pretrained = (guesses == self._arena.clean.labels[rows]).mean(1)
-        if small < min(_HOPELESS, pretrained + 0.1):
-            del self._trainers[_SMALL], self._averages[_SMALL]
 
     def _ensemble(self) -> Ensemble:
         return Ensemble(list(self._averages.values()), list(self._averages), self.device)

@@ -1,5 +1,7 @@
 """Which clean images surrogates learn from."""
 
+import math
+
 import numpy as np
 
 from feint.answers import Answers
@@ -10,6 +12,7 @@ from feint.threat import Ints
 _POOL_BUDGET_SHARE = 0.3
 _MIRROR_TRIES = 32
 _CHUNK = 4096
+_MOST_UNSEEN = 500
 
 
 def labels_are_free(arena: Arena) -> bool:
@@ -38,6 +41,13 @@ def add_pool_lessons(arena: Arena, lessons: Lessons, used: int, wanted: int) -> 
         known = Answers(arena.pool_labels[chunk]) if free and arena.pool_labels is not None else None
         lessons.add(pixels, known or arena.ask(pixels, stage="learn"))
     return used + len(rows)
+
+
+def split_audited_images(arena: Arena, pool: int) -> tuple[Ints, Ints]:
+    """Those to train on, which is most of them when the pool is small, and those to judge the surrogates by."""
+    order = arena.rng("unseen").permutation(len(arena.images))
+    seen = math.ceil(0.75 * len(order)) if pool < 4 * len(order) else 0
+    return order[:seen], order[seen:][:_MOST_UNSEEN]
 
 
 def ignores_mirroring(arena: Arena) -> bool:
