@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import asdict
 
 import numpy as np
 
@@ -108,7 +107,8 @@ class Campaign:
         charges = arena.charges()[images]
         gaps = np.array([self._holds[image].gap(arena.threat.radius) for image in images.tolist()])
         gaps *= 1 + charges / (charges.mean() + arena.remaining / len(images))
-        chances = np.maximum(0.1, np.quantile(gaps, 0.25) / gaps)
+        # Far images teach the surrogates and may yet come near, which matters less as the budget runs out.
+        chances = np.maximum(0.04, (np.quantile(gaps, 0.25) / gaps) ** (1 + 2 * arena.spent / arena.budget))
         return images[arena.rng("focus", arena.spent).random(len(images)) < chances]
 
     def _round(self, adviser: Adviser, images: Ints, queries: int) -> None:
@@ -128,15 +128,17 @@ class Campaign:
         return Adviser(self._arena, self._learner.guides, self._learner.device, mirrored=self._learner.mirrored)
 
     def _save(self, name: str) -> None:
+        """Velocities soon come back, so only the directions are kept."""
         self._learner.save()
         unsolved = set(self._arena.unsolved().tolist())
-        facts = {str(image): asdict(hold) for image, hold in self._holds.items() if image in unsolved}
-        arrays = {f"{image}.{part}": facts[image].pop(part) for image in facts for part in ("direction", "velocity")}
-        self._arena.store.save(name, arrays, facts)
+        holds = {str(image): hold for image, hold in self._holds.items() if image in unsolved}
+        directions = {image: hold.direction.astype(np.float16) for image, hold in holds.items()}
+        facts = {image: vars(hold) | {"direction": None, "velocity": None} for image, hold in holds.items()}
+        self._arena.store.save(name, directions, facts)
 
     def _restore(self, name: str) -> None:
-        arrays, facts = self._arena.store.load(name) or ({}, {})
-        self._holds = {
-            int(image): Foothold(arrays[f"{image}.direction"], arrays[f"{image}.velocity"], **rest)
-            for image, rest in facts.items()
-        }
+        directions, facts = self._arena.store.load(name) or ({}, {})
+        self._holds = {}
+        for image, saved in directions.items():
+            arrays = {"direction": saved.astype(np.float32), "velocity": np.zeros(saved.shape, np.float32)}
+            self._holds[int(image)] = Foothold(**facts[image] | arrays)

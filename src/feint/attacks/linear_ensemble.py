@@ -22,6 +22,7 @@ class LinearEnsemble(SubstituteAttack):
 
     name = "linear-ensemble"
 
+    confidence: float = 3.0
     substitutes: int = 5
     architectures: str = _ARCHITECTURES
     step: float = 0.4

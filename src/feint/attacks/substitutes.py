@@ -20,7 +20,7 @@ from feint.surrogates.training import Fit, Trainer, affordable_samples, augmente
 from feint.threat import Pixels
 
 _RATES = {"muon": 0.01, "sgd": 0.01, "adam": 0.002}
-_ROUND_WORK = 0.05e12
+_ROUND_WORK = 0.03e12
 """The most multiplications that one substitute's training takes in a round, at an effort of 1."""
 
 

@@ -27,19 +27,20 @@ from feint.surrogates.training import (
     match_smoothed_labels,
 )
 
-_SMALL, _PRETRAINED = "a", "backbone"
+_SMALL, _COARSE, _PRETRAINED = "a", "coarse", "backbone"
 _TERMS = 3
-_TERM_RATE, _SEARCH_RATE = 0.01, 0.007
+_TERM_RATE, _LATER_SMALL_RATE, _SEARCH_RATE = 0.01, 0.025, 0.007
 _LEAST_TERM_SAMPLES = 2000
 _AVERAGING = 0.05
 
 # How often a network sees each answer, and the most multiplications that this may cost on a CPU. Answers near the
 # boundary sharpen the small network, but the pretrained one gains more from further passes over the pool.
-_POOL_PASSES, _POOL_WORK = {_SMALL: 8, _PRETRAINED: 3}, {_SMALL: 1e12, _PRETRAINED: 2.7e12}
+_POOL_PASSES = {_SMALL: 8, _COARSE: 8, _PRETRAINED: 3}
+_POOL_WORK = {_SMALL: 0.8e12, _COARSE: 0.4e12, _PRETRAINED: 2.7e12}
 _SEARCH_PASSES, _SEARCH_WORK = 6, 2e12
 
-# The small network's agreement with the model, below which it is no help, and above which the pool is none.
-_USEFUL, _KNOWS_CLEAN_IMAGES = 0.7, 0.9
+# The small network's agreement with the model, below which it is no help, and above which one term is enough.
+_USEFUL, _KNOWS_CLEAN_IMAGES = 0.85, 0.9
 
 
 @dataclass
@@ -83,7 +84,8 @@ class Learner:
 
     def can_study(self) -> bool:
         progress, pool = self._progress, len(self._arena.pool)
-        if progress.agreement >= _KNOWS_CLEAN_IMAGES or (self._given and pool <= len(self._arena.images)):
+        easy = progress.terms == 1 and progress.agreement >= _KNOWS_CLEAN_IMAGES
+        if easy or (self._given and pool <= len(self._arena.images)):
             return False
         return progress.terms < (_TERMS if pool else 1)
 
@@ -105,15 +107,27 @@ class Learner:
             guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).cpu().numpy()
             progress.agreement = float(np.mean(guesses == arena.clean.labels[unseen]))
         arena.record_curve("surrogates", progress.terms, **losses, **self._ensemble().measure(arena))
-        # Many classes make a slow start, so the small network gets a second term before it is given up.
-        if not self._small_is_useful() and (progress.terms > 1 or not self.can_study()):
-            self._trainers.pop(_SMALL, None)
-            self._averages.pop(_SMALL, None)
+        # Many classes make a slow start, so the small network gets a second term to prove itself.
+        if progress.terms > 1 or not self.can_study():
+            self._keep_the_better_kind()
+
+    def _keep_the_better_kind(self) -> None:
+        """Where small networks can learn the task, two of them guide as well as the pretrained one, for less."""
+        if not self._small_is_useful():
+            self._drop(_SMALL)
+        elif self.can_study() and _PRETRAINED in self._trainers:
+            self._drop(_PRETRAINED)
+            self._adopt(_COARSE, build_network(_COARSE, self._shape, self._arena.classes))
+
+    def _drop(self, kind: str) -> None:
+        self._trainers.pop(kind, None)
+        self._averages.pop(kind, None)
 
     def review(self) -> None:
         """Train the small network on the answers that came in since the last review."""
         fresh, self._counted = self.recent.added - self._counted, self.recent.added
-        if not self._small_is_useful():
+        # While terms remain, the next would undo this.
+        if not self._small_is_useful() or self.can_study():
             return
         trainer = self._trainers[_SMALL]
         self._progress.owed += fresh * min(_SEARCH_PASSES, self._samples(_SMALL, _SEARCH_WORK) / self._arena.budget)
@@ -145,8 +159,11 @@ class Learner:
 
     def _adopt(self, kind: str, network: nn.Module) -> None:
         network = network.to(self.device).eval()
-        # Soft gradients help on photographs, and only cost time on line drawings.
-        average = frozen(network) if kind == _SMALL and self._shape[0] == 1 else softened(network)
+        if kind == _PRETRAINED:
+            average = softened(network)
+        else:
+            # Soft gradients help on photographs, and only cost time on line drawings.
+            average = frozen(network) if self._shape[0] == 1 else softened(network, sharpness=1)
         self._trainers[kind], self._averages[kind] = Trainer(network), average
         self._costs[kind] = multiplications(network, self._shape, self.device)
 
@@ -156,10 +173,11 @@ class Learner:
     def _train_term(self, kind: str, share: float) -> float:
         wanted = max(_POOL_PASSES[kind] * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
         samples = int(min(wanted, share * self._samples(kind, _POOL_WORK[kind])))
-        draw = partial(self._draw, recent_share=0.4 if kind == _SMALL else 0)
+        draw = partial(self._draw, recent_share=0.15 if kind == _SMALL else 0)
+        rate = _LATER_SMALL_RATE if self._progress.terms and kind != _PRETRAINED else _TERM_RATE
         with seeded(self._arena.rng("term", self._progress.terms, kind)):
             fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
-            loss = self._trainers[kind].train(draw, fit, samples, _TERM_RATE, tick)
+            loss = self._trainers[kind].train(draw, fit, samples, rate, tick)
         follow(self._averages[kind], self._trainers[kind].network, 1)
         return loss
 

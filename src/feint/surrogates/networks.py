@@ -21,11 +21,13 @@ class ConvNet:
     kernel: int = 3
     depth: int = 2
     hidden: tuple[int, ...] = (128,)
+    coarse: bool = False
+    """Sees the image at half its size, which makes padding affordable."""
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
         channels, *sides = shape
         layers: list[nn.Module] = []
-        if (factor := math.ceil(max(sides) / _LARGEST_SIDE)) > 1:
+        if (factor := math.ceil(max(sides) / _LARGEST_SIDE) << self.coarse) > 1:
             layers.append(nn.AvgPool2d((min(factor, sides[0]), min(factor, sides[1])), ceil_mode=True))
             sides = [math.ceil(side / factor) for side in sides]
         if channels > 1:
@@ -33,7 +35,7 @@ class ConvNet:
         for stage in range(2 if max(sides) <= _LARGEST_SIDE // 2 else 3):
             for _ in range(self.depth):
                 # Unpadded convolutions are cheaper, as long as they leave something to pool.
-                padding = 0 if min(sides) >= self.kernel + 5 else self.kernel // 2
+                padding = 0 if min(sides) >= self.kernel + 5 and not self.coarse else self.kernel // 2
                 layers += [nn.Conv2d(channels, self.width << stage, self.kernel, padding=padding), nn.ReLU()]
                 channels, sides = self.width << stage, [side + 2 * padding + 1 - self.kernel for side in sides]
             layers.append(nn.MaxPool2d(2, ceil_mode=True))
@@ -65,6 +67,7 @@ CONVNETS = {
     "c": ConvNet(20, hidden=(200, 200)),
     "d": ConvNet(12, depth=3),
     "e": ConvNet(24, hidden=(64,)),
+    "coarse": ConvNet(16, coarse=True),
     "cnn": ConvNet(24, hidden=(200,)),
 }
 """`a` to `e` are the substitutes of the linear augmentation paper. `cnn` has the four convolutions of DDSG-GAN's D1."""

@@ -6,38 +6,41 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-_SHARPNESS = 3
-
 
 class _ReluWithSoftGradient(torch.autograd.Function):
     """Another network's units switch at other places, so a unit that is nearly on should count in part."""
 
     @staticmethod
-    def forward(context: Any, features: Tensor) -> Tensor:
+    def forward(context: Any, features: Tensor, sharpness: float) -> Tensor:
         context.save_for_backward(features)
+        context.sharpness = sharpness
         return features.relu()
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return cast(Tensor, (context.saved_tensors[0] * _SHARPNESS).sigmoid_().mul_(gradient))
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return (context.saved_tensors[0] * context.sharpness).sigmoid_().mul_(gradient), None
 
 
 class _SoftRelu(nn.Module):
+    def __init__(self, sharpness: float) -> None:
+        super().__init__()
+        self.sharpness = sharpness
+
     def forward(self, features: Tensor) -> Tensor:
-        return cast(Tensor, _ReluWithSoftGradient.apply(features))
+        return cast(Tensor, _ReluWithSoftGradient.apply(features, self.sharpness))
 
 
 def frozen(network: nn.Module) -> nn.Module:
     return copy.deepcopy(network).requires_grad_(False)
 
 
-def softened(network: nn.Module) -> nn.Module:
+def softened(network: nn.Module, sharpness: float = 3) -> nn.Module:
     """A frozen copy with the gradient of softplus in each ReLU module (after Wang et al., 2023, BPA)."""
     twin = frozen(network)
     for parent in list(twin.modules()):
         for name, child in parent.named_children():
             if isinstance(child, nn.ReLU):
-                setattr(parent, name, _SoftRelu())
+                setattr(parent, name, _SoftRelu(sharpness))
     return twin
 
 
