@@ -108,7 +108,7 @@ class Campaign:
         gaps = np.array([self._holds[image].gap(arena.threat.radius) for image in images.tolist()])
         gaps *= 1 + charges / (charges.mean() + arena.remaining / len(images))
         # Far images teach the surrogates and may yet come near, which matters less as the budget runs out.
-        chances = np.maximum(0.04, (np.quantile(gaps, 0.25) / gaps) ** (1 + 2 * arena.spent / arena.budget))
+        chances = np.maximum(0.03, (np.quantile(gaps, 0.25) / gaps) ** (1.5 + 2 * arena.spent / arena.budget))
         return images[arena.rng("focus", arena.spent).random(len(images)) < chances]
 
     def _round(self, adviser: Adviser, images: Ints, queries: int) -> None:

@@ -37,7 +37,7 @@ class Ddsg(GenerativeAttack):
 
     preset: Literal["fitted", "mnist-linf", "mnist-l2", "cifar10", "tiny-imagenet"] = "fitted"
     realism: float | None = None
-    confidence: float = 5.0
+    confidence: float = 10.0
 
     def rules(self, arena: Arena, mirrored: bool) -> Rules:
         if self.preset == "fitted":

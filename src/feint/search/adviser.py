@@ -23,7 +23,7 @@ _MOMENTUM = 0.8
 _WHOLE_DESCENT = np.linspace(0.4, 0.1, 14).tolist()
 _STEP = 0.22
 """Like the sizes of a whole descent, a share of the radius."""
-_CHEAP_GUIDE = 2e7
+_CHEAP_GUIDE = 2.5e7
 """Multiplications. Below this, gradients cost little enough to take one for each query."""
 _RIVAL_CLASSES = 4
 

@@ -101,7 +101,8 @@ class Learner:
             self._adopt(_SMALL, build_network(_SMALL, self._shape, arena.classes))
             if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:
                 self._adopt(_PRETRAINED, backbone)
-        losses = {f"loss of {kind}": self._train_term(kind, share) for kind in self._trainers}
+        pupils = [_SMALL, _COARSE] if _COARSE in self._trainers else list(self._trainers)
+        losses = {f"loss of {kind}": self._train_term(kind, share) for kind in pupils}
         progress.terms += 1
         if _SMALL in self._trainers and len(unseen):
             guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).cpu().numpy()
@@ -112,16 +113,12 @@ class Learner:
             self._keep_the_better_kind()
 
     def _keep_the_better_kind(self) -> None:
-        """Where small networks can learn the task, two of them guide as well as the pretrained one, for less."""
+        """Where small networks can learn the task, a second one adds more than another term of the pretrained."""
         if not self._small_is_useful():
-            self._drop(_SMALL)
+            self._trainers.pop(_SMALL, None)
+            self._averages.pop(_SMALL, None)
         elif self.can_study() and _PRETRAINED in self._trainers:
-            self._drop(_PRETRAINED)
             self._adopt(_COARSE, build_network(_COARSE, self._shape, self._arena.classes))
-
-    def _drop(self, kind: str) -> None:
-        self._trainers.pop(kind, None)
-        self._averages.pop(kind, None)
 
     def review(self) -> None:
         """Train the small network on the answers that came in since the last review."""
