@@ -109,7 +109,7 @@ class Campaign:
         gaps *= 1 + charges / (charges.mean() + arena.remaining / len(images))
         # Far images teach the surrogates and may yet come near, which matters less as the budget runs out.
         chances = np.maximum(0.03, (np.quantile(gaps, 0.25) / gaps) ** (1.5 + 2 * arena.spent / arena.budget))
-        return images[arena.rng("focus", arena.spent).random(len(images)) < chances]
+        return images.compress(arena.rng("focus", arena.spent).random(len(images)) < chances)
 
     def _round(self, adviser: Adviser, images: Ints, queries: int) -> None:
         arena, stage = self._arena, "guided" if adviser.rounds else "transfer"

@@ -97,6 +97,7 @@ class Learner:
         seen, unseen = split_audited_images(arena, quota)
         if not progress.terms:
             progress.mirrored = ignores_mirroring(arena)
+            seen = seen if len(self._basics) else np.union1d(seen, arena.unsolved()[:1])
             self._basics.add(arena.images[seen], arena.clean[seen])
             self._adopt(_SMALL, build_network(_SMALL, self._shape, arena.classes))
             if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:

@@ -81,7 +81,7 @@ def build_network(kind: str, shape: tuple[int, ...], classes: int, source: Weigh
         network = build_backbone(kind, shape, classes, source)
     else:
         raise InputError(f"there is no network {kind!r}; choose from {', '.join([*CONVNETS, *RESNETS])} or timm:NAME")
-    return cast(nn.Module, network.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def multiplications(network: nn.Module, shape: tuple[int, ...], device: torch.device, *others: Tensor) -> float:
