@@ -20,6 +20,7 @@ from feint.surrogates.training import Fit, Trainer, affordable_samples, augmente
 from feint.threat import Pixels
 
 _RATES = {"muon": 0.01, "sgd": 0.01, "adam": 0.002}
+_LEAST_FIRST_SAMPLES = 1500
 _ROUND_WORK = 0.03e12
 """The most multiplications that one substitute's training takes in a round, at an effort of 1."""
 
@@ -93,7 +94,8 @@ class SubstituteAttack(CraftingAttack):
                 ensemble.members[place] = build_network(kind, shape, arena.classes).to(ensemble.device).eval()
             member = ensemble.members[place]
             cost = multiplications(member, shape, ensemble.device)
-            wanted = self.passes * (len(lessons) if self.restart else added)
+            from_scratch = self.restart or added >= len(lessons)
+            wanted = max(_LEAST_FIRST_SAMPLES, self.passes * len(lessons)) if from_scratch else self.passes * added
             samples = int(min(wanted, affordable_samples(self.effort * _ROUND_WORK, cost, ensemble.device)))
             if len(lessons):
                 trainer, tick = Trainer(member, self.optimiser), arena.ticker(f"training substitute {kind}")

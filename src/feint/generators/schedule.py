@@ -7,6 +7,7 @@ from feint.surrogates.training import BATCH, one_cycle
 
 _EPOCHS = 30
 _MOST_QUERY_REUSE = 2
+_LEAST_SAMPLES = 7680
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,8 @@ class Schedule:
     @classmethod
     def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float) -> "Schedule":
         """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
-        batches = max(1, int(min(samples, _MOST_QUERY_REUSE * queries + 10 * pool)) // BATCH)
+        deserved = max(_LEAST_SAMPLES, _MOST_QUERY_REUSE * queries + 10 * pool)
+        batches = max(1, int(min(samples, deserved)) // BATCH)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
         warm_up = int(min(max(6 * pool, min(2000, 50 * pool)), d1_samples / 3))
