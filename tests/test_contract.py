@@ -151,3 +151,13 @@ def test_a_cheat_scores_nothing(trick):
     assert result.summary["attacked"] == 8
     assert result.summary["broken"] == 0
     assert not (result.path / "adversarial").exists()
+
+
+def test_an_attack_may_ask_about_nothing():
+    class Idle(feint.Attack):
+        def run(self, arena):
+            nothing = arena.images[:0]
+            assert len(arena.ask(arena.threat.snap(nothing, nothing + 1.0), arena.unsolved()[:0])) == 0
+
+    toy = Toy()
+    assert feint.audit(toy, *toy.images(2), attack=Idle()).summary["untried"] == 2

@@ -1,4 +1,4 @@
-"""Surrogates that grow with an audit: in terms on the pool, and between terms on every answer."""
+"""Surrogates that grow with an audit: in terms on the pool, and then on every answer."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -27,7 +27,7 @@ from feint.surrogates.training import (
     match_smoothed_labels,
 )
 
-_SMALL, _COARSE, _PRETRAINED = "a", "coarse", "backbone"
+_SMALL, _COARSE, _PRETRAINED = "small", "coarse", "backbone"
 _TERMS = 3
 _TERM_RATE, _LATER_SMALL_RATE, _SEARCH_RATE = 0.01, 0.025, 0.007
 _LEAST_TERM_SAMPLES = 2000
@@ -103,7 +103,7 @@ class Learner:
             if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:
                 self._adopt(_PRETRAINED, backbone)
         pupils = [_SMALL, _COARSE] if _COARSE in self._trainers else list(self._trainers)
-        losses = {f"loss of {kind}": self._train_term(kind, share) for kind in pupils}
+        losses = {f"{kind} network's loss": self._train_term(kind, share) for kind in pupils}
         progress.terms += 1
         if _SMALL in self._trainers and len(unseen):
             guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).cpu().numpy()

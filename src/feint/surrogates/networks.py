@@ -67,10 +67,11 @@ CONVNETS = {
     "c": ConvNet(20, hidden=(200, 200)),
     "d": ConvNet(12, depth=3),
     "e": ConvNet(24, hidden=(64,)),
+    "small": ConvNet(16),
     "coarse": ConvNet(16, coarse=True),
     "cnn": ConvNet(24, hidden=(200,)),
 }
-"""`a` to `e` are the substitutes of the linear augmentation paper. `cnn` has the four convolutions of DDSG-GAN's D1."""
+"""`a` to `e` are linear augmentation's substitutes, `small` and `coarse` guide searches, and `cnn` is DDSG-GAN's D1."""
 
 
 def build_network(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None = None) -> nn.Module:
