@@ -113,9 +113,9 @@ class Campaign:
 
     def _round(self, adviser: Adviser, images: Ints, queries: int) -> None:
         arena, stage = self._arena, "guided" if adviser.rounds else "transfer"
-        images = (self._choose(images) if adviser.rounds else images)[:queries]
         for image in set(images.tolist()) - self._holds.keys():
             self._holds[image] = Foothold.first(arena.images.shape[1:], arena.threat)
+        images = (self._choose(images) if adviser.rounds else images)[:queries]
         holds = [self._holds[image] for image in images.tolist()]
         advice = dict(zip(images.tolist(), adviser.advise(images, holds), strict=True))
 
