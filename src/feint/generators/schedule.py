@@ -36,7 +36,7 @@ class Schedule:
         warm_up = int(min(max(6 * pool, min(2000, 50 * pool)), d1_samples / 3))
         d1_share = min(1, (d1_samples - warm_up) / (batches * BATCH))
         # An answer that D1 has no time to learn from is not worth its query.
-        asked = min(math.ceil(d1_share * BATCH), math.ceil(queries / (epochs * steps)))
+        asked = min(math.ceil(d1_share * BATCH), max(1, queries // (epochs * steps)))
         return cls(epochs, steps, 0, 1, asked, warm_up, d1_share, annealed=True)
 
     @classmethod
