@@ -5,8 +5,8 @@ import sys
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from toys import Toy
-from typer.testing import CliRunner
 
 import feint
 from feint.attacks import ATTACKS, build_attack
@@ -58,9 +58,10 @@ def test_bad_input_gives_one_line_and_exit_2(folder, tmp_path, line, cause):
     assert cause in done.stderr
 
 
-def test_help_loads_no_numerical_library(folder):
-    imports = run(folder, "--help", "-X", "importtime").stderr
-    assert "typer" in imports
+@pytest.mark.parametrize("line", ["--help", "audit m.onnx x --budget many", "audit m.onnx x --out run --eps 8"])
+def test_help_and_wrong_options_load_no_numerical_library(folder, line):
+    imports = run(folder, line, "-X", "importtime").stderr
+    assert "click" in imports
     assert "numpy" not in imports
 
 

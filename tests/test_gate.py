@@ -6,8 +6,8 @@ import json
 import numpy as np
 import pytest
 import toys
+from click.testing import CliRunner
 from made_up_runs import made_up_run, toy_audit
-from typer.testing import CliRunner
 
 from feint.cli import app
 from feint.cli.summary import gate_failure

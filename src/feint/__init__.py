@@ -9,7 +9,9 @@ if TYPE_CHECKING:
     from feint.answers import Answers
     from feint.arena import Arena
     from feint.attacks import Attack, Needs
-    from feint.auditing import audit, craft, verify
+    from feint.auditing.api import audit
+    from feint.auditing.craft import craft
+    from feint.auditing.verify import verify
     from feint.runs import Result
 
 __version__ = "0.1.0"
@@ -34,9 +36,9 @@ _HOMES = {
     "Attack": "attacks",
     "Needs": "attacks",
     "Result": "runs",
-    "audit": "auditing",
-    "craft": "auditing",
-    "verify": "auditing",
+    "audit": "auditing.api",
+    "craft": "auditing.craft",
+    "verify": "auditing.verify",
 }
 
 

@@ -1,3 +1,4 @@
 from feint.cli import main
 
-main()
+# torchrun starts a module. The `feint` script never joins ranks, even when a training job that has them runs it.
+main(may_join_ranks=True)

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Any, Literal, cast
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from feint.errors import InputError
+from feint.bounds import WHITE as WHITE
+from feint.bounds import parse_bound
 
 Pixels = NDArray[np.uint8]
 """8-bit images, NCHW (or CHW for one)."""
@@ -20,7 +20,6 @@ Bools = NDArray[np.bool_]
 Norm = Literal["linf", "l2"]
 Access = Literal["label", "scores"]
 
-WHITE = 255
 _IMAGE_AXES = (-3, -2, -1)
 
 
@@ -38,10 +37,7 @@ class Threat:
     @classmethod
     def parse(cls, norm: str, eps: float | str, *, targeted: bool = False) -> "Threat":
         """Read the norm and the bound as users write them: `0.3`, `8/255`, `min` or `none`."""
-        if norm not in ("linf", "l2"):
-            raise InputError(f"--norm is linf or l2, not {norm!r}")
-        bound = None if eps in ("min", "none") else _parse_bound(norm, eps)
-        return cls(cast(Norm, norm), bound, minimise=eps == "min", targeted=targeted)
+        return cls(cast(Norm, norm), parse_bound(norm, eps), minimise=eps == "min", targeted=targeted)
 
     @property
     def radius(self) -> float:
@@ -94,15 +90,3 @@ class Threat:
             )
             reach, rounded = reach**2, np.rint(change)
         return cast(Floats, rounded)
-
-
-def _parse_bound(norm: str, eps: float | str) -> float:
-    try:
-        bound = float(Fraction(str(eps)))
-    except (ValueError, ZeroDivisionError, OverflowError):
-        raise InputError(f"--eps is a decimal, a fraction such as 8/255, min or none, not {eps!r}") from None
-    if norm == "linf" and bound >= 1:
-        raise InputError(f"--eps is in pixel units on [0, 1], so {eps} allows any image; did you mean {eps}/255?")
-    if bound * WHITE < 1 - 1e-4:
-        raise InputError(f"--eps {eps} is under one grey level (1/255), so no 8-bit image could change")
-    return bound

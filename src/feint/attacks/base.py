@@ -33,6 +33,8 @@ class Attack(ABC):
 
     name: ClassVar[str] = "custom"
     needs: ClassVar[Needs] = Needs()
+    crafting_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that `feint craft` may change after training."""
 
     @abstractmethod
     def run(self, arena: Arena) -> None:
@@ -44,6 +46,14 @@ class Attack(ABC):
 
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)} if is_dataclass(self) else {}
+
+    def described(self) -> dict[str, Any]:
+        """The name and the settings as JSON, whatever a user's own attack holds."""
+        plain = {
+            key: value if isinstance(value, str | int | float | None) else type(value).__name__
+            for key, value in self.settings().items()
+        }
+        return {"name": self.name, "settings": plain}
 
     def check(self, threat: Threat, *, access: Access | None, pool: bool, surrogates: bool) -> None:
         """Refuse an audit that this attack cannot do. `access` is None while it is not known yet."""

@@ -13,6 +13,7 @@ from feint.attacks.base import Attack, Batch, Needs
 from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
+from feint.generators.drills import Drills
 from feint.generators.game import Game, Rules
 from feint.generators.networks import Design, build_critic, build_generator
 from feint.generators.perturber import Perturber
@@ -25,12 +26,13 @@ from feint.surrogates.networks import build_network, multiplications
 from feint.surrogates.pretrained import pretrained_for, ready_made
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring
-from feint.surrogates.tensors import load_weights, seeded
+from feint.surrogates.tensors import load_weights, seeded, weights_of
 from feint.surrogates.training import affordable_samples
 from feint.threat import Pixels, Threat
 
-_GENERATOR_WORK, _D1_WORK = 12e12, 9e12
+_GENERATOR_WORK, _D1_WORK = 7e12, 9e12
 """Multiplications at an effort of 1."""
+_DRILLS = ("clean difficulty", "queue difficulty")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class GenerativeAttack(Attack):
     """`final` is what makes the examples: the generator, or FGSM or PGD on D1."""
 
     needs = Needs(pool=True, bound=True)
+    crafting_settings = ("final",)
 
     generator: Design = "encoder-decoder"
     d1: str = "auto"
@@ -91,8 +94,8 @@ class GenerativeAttack(Attack):
         def spare() -> int:
             return max(0, arena.remaining - len(arena.unsolved()))
 
-        if saved := arena.store.load("generator"):
-            arrays, progress = saved
+        arrays, progress = arena.store.load("generator") or ({}, {})
+        if progress:
             load_weights(generator, arrays, "generator.")
             load_weights(critic, arrays, "critic.")
             learnt = Ensemble.learnt(arena.store, device)
@@ -110,8 +113,11 @@ class GenerativeAttack(Attack):
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
         guide = softened(d1) if rules.refined else frozen(d1)
         perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
+        drills = Drills(clean, untried=5.0), Drills(queue, untried=1.0)
+        for key, drill in zip(_DRILLS, drills, strict=True):
+            drill.restore(arrays, key)
         return Game(
-            arena, perturber, d1, critic, clean, queue, rules, Schedule(**progress["schedule"]), spare
+            arena, perturber, d1, critic, drills[0], drills[1], rules, Schedule(**progress["schedule"]), spare
         ), progress
 
     def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
@@ -141,9 +147,11 @@ class GenerativeAttack(Attack):
     def _save(self, arena: Arena, game: Game, progress: dict[str, Any]) -> None:
         """The generator's file goes last, since it says which epoch is done."""
         if progress["played"] == 1:
-            game.clean.save(arena.store, "pool-answers")
-        game.queue.save(arena.store, "queue")
+            game.clean.lessons.save(arena.store, "pool-answers")
+        game.queue.lessons.save(arena.store, "queue")
         game.perturber.surrogate.save(arena.store, arena.images.shape[1:], arena.classes)
-        game.perturber.save(arena.store, game.critic, progress)
+        difficulties = (drill.difficulty.cpu().numpy() for drill in (game.clean, game.queue))
+        others = weights_of(game.critic, "critic.") | dict(zip(_DRILLS, difficulties, strict=True))
+        game.perturber.save(arena.store, others, progress)
         # A resumed run has only the saved D1, so an unbroken one carries on from that too.
         game.d1.load_state_dict(game.guide.state_dict())

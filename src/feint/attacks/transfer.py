@@ -23,6 +23,8 @@ _CHUNK = 256
 class CraftingAttack(Attack):
     """An attack that ends by crafting on surrogates, up to `tries` times for each image."""
 
+    crafting_settings = ("method", "steps", "confidence")
+
     method: Method = "auto"
     steps: int = 30
     confidence: float = 10.0

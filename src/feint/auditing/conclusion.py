@@ -116,7 +116,7 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "mask_share": None if threat.mask is None else float(threat.mask.mean()),
             "mask_digest": threat.mask_digest,
         },
-        "attack": {"name": plan.attack.name, "settings": plan.attack_settings()},
+        "attack": plan.attack.described(),
         "attacker": {
             "pool": len(plan.pool) if plan.pool else 0,
             "pool_labels": bool(plan.pool and plan.pool.labels is not None),

@@ -1,8 +1,12 @@
-"""Runs a plan in a claimed folder: the clean check, the attack, the result."""
+"""Runs a plan in its folder: the clean check, the attack, the result."""
 
 import math
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +15,7 @@ from feint.arena import Arena
 from feint.auditing import sameness
 from feint.auditing.conclusion import write_result
 from feint.auditing.confirmation import Confirmer, FoundRandom
+from feint.auditing.crew import attack_together
 from feint.auditing.desk import AuditDesk
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline, take_baseline
@@ -29,7 +34,20 @@ class Interrupted(KeyboardInterrupt):
         self.result = result
 
 
-def conduct(plan: Plan, folder: RunFolder) -> Result:
+def conduct(plan: Plan, out: str | Path | None) -> Result:
+    """Without `out`, the run lasts as long as its result."""
+    folder = RunFolder(Path(tempfile.mkdtemp(prefix="feint-") if out is None else out))
+    keeper: object = folder
+    try:
+        with folder.claim(plan.identity()):
+            keeper = result = _conduct_in(plan, folder)
+        return result
+    finally:
+        if out is None:
+            weakref.finalize(keeper, shutil.rmtree, folder.path, ignore_errors=True)
+
+
+def _conduct_in(plan: Plan, folder: RunFolder) -> Result:
     with closing(Journal(folder.journal)) as journal:
         fresh = {"access": plan.access, "classes": plan.classes, "threshold": plan.model_options.threshold}
         oracle = Oracle(plan.target, journal, OutputReader(**journal.notes("output") or fresh), plan.budget)
@@ -90,7 +108,7 @@ def _run_once(plan: Plan, arena: Arena, oracle: Oracle, confirmer: Confirmer) ->
     oracle.deadline = plan.deadline
     try:
         if len(arena.unsolved()) and arena.remaining:
-            plan.attack.run(arena)
+            attack_together(plan.attack, arena)
         stopped = "done" if arena.remaining or not len(arena.unsolved()) else "budget"
     except FoundRandom:
         raise

@@ -1,12 +1,13 @@
 """`feint.craft`: examples for new images from what a run learnt, with no queries."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from feint.attacks import Batch, build_attack
+from feint.attacks import Attack, Batch, build_attack
 from feint.auditing.goals import resolve_goals
 from feint.errors import InputError
 from feint.images import Fit, read_images
@@ -21,13 +22,16 @@ def craft(
     *,
     out: str | Path | None = None,
     target: str | int | None = None,
+    settings: Mapping[str, Any] | None = None,
     device: str = "auto",
 ) -> Pixels:
     """Return unconfirmed examples as uint8 NHWC, and save them as `out/ID.png`.
 
-    They keep to the run's bound. `target` replaces the target of a targeted run.
+    They keep to the run's bound. `target` replaces the target of a targeted run, and `settings` change how the
+    attack crafts.
     """
     result = run if isinstance(run, Result) else Result.load(run)
+    attack = _attack_of(result, settings or {})
     store, saved, model = RunFolder(result.path).store, result.data["threat"], result.data["model"]
     if target is not None and saved["target"] is None:
         raise InputError(f"{result.path} is untargeted, so it cannot craft towards a --target")
@@ -49,8 +53,17 @@ def craft(
     known = np.zeros(len(cases), np.int64) if cases.labels is None else cases.labels
     goals = resolve_goals(goal, known, cases.targets, model["classes"], model["class_names"])
     batch = Batch(cases.pixels, None if cases.labels is None and goal is None else goals)
-    attack = build_attack(result.data["attack"]["name"], result.data["attack"]["settings"])
+    attack.check_threat(threat)
     examples = attack.craft(store, threat, batch, device)
     for file, example in zip(files, examples, strict=False):
         write_png(file, example)
     return examples.transpose(0, 2, 3, 1)
+
+
+def _attack_of(result: Result, changes: Mapping[str, Any]) -> Attack:
+    name, settings = result.data["attack"]["name"], result.data["attack"]["settings"]
+    attack = build_attack(name, {**settings, **changes})
+    if fixed := next((key for key in changes if key not in attack.crafting_settings), None):
+        free = ", ".join(attack.crafting_settings) or "none"
+        raise InputError(f"the setting {fixed} had its effect in training; those of {name} that can change are: {free}")
+    return attack

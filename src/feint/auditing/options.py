@@ -1,16 +1,13 @@
-"""Options as users write them, turned into values."""
+"""Options as users write them, turned into values. Little is imported, so that a mistake is refused at once."""
 
 import math
 import re
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, cast
 
-import numpy as np
-
 from feint.errors import InputError
-from feint.images import Shape
-from feint.threat import Access, Bools
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -24,7 +21,7 @@ def default_bound(norm: str) -> str:
 def check_counts(*, budget: int | None, limit: int | None, seed: int, batch_size: int | None = None) -> None:
     counts = (("--budget", budget, 1), ("--limit", limit, 1), ("--seed", seed, 0), ("--batch-size", batch_size, 1))
     for option, value, least in counts:
-        if value is not None and not (isinstance(value, int | np.integer) and value >= least):
+        if value is not None and not (isinstance(value, Integral) and int(value) >= least):
             raise InputError(f"{option} is a whole number from {least}, not {value!r}")
 
 
@@ -50,10 +47,10 @@ def parse_duration(duration: float | str | None) -> float:
     return float(match[1]) * _SECONDS[match[2]]
 
 
-def parse_access(access: str | None) -> Access | None:
+def parse_access(access: str | None) -> Literal["label", "scores"] | None:
     if access not in (None, "label", "scores"):
         raise InputError(f"--access is label or scores, not {access!r}")
-    return cast(Access | None, access)
+    return cast(Literal["label", "scores"] | None, access)
 
 
 def parse_layout(layout: str | None) -> Literal["nchw", "nhwc", "flat"] | None:
@@ -74,6 +71,8 @@ def parse_size(size: int | str | None) -> tuple[int, int] | None:
 def parse_channels(option: str, values: str | Sequence[float] | None) -> tuple[float, ...] | None:
     if values is None:
         return None
+    import numpy as np
+
     try:
         numbers = np.asarray(values.split(",") if isinstance(values, str) else values, float).ravel()
     except ValueError:
@@ -88,7 +87,7 @@ def parse_classes(classes: int | str | Path | Sequence[str] | None) -> tuple[int
     if classes is None:
         return None, None
     names = None
-    if isinstance(classes, int | np.integer) or (isinstance(classes, str) and classes.isdecimal()):
+    if isinstance(classes, int | Integral) or (isinstance(classes, str) and classes.isdecimal()):
         count = int(classes)
     else:
         names = _read_class_names(Path(classes)) if isinstance(classes, str | Path) else tuple(map(str, classes))
@@ -106,24 +105,6 @@ def _read_class_names(path: Path) -> tuple[str, ...]:
     if "" in lines:
         raise InputError(f"line {lines.index('') + 1} of {path} is empty, so the class numbers after it are unclear")
     return tuple(lines)
-
-
-def read_mask(mask: Any, shape: Shape) -> Bools | None:
-    """From a picture or an array: light or non-zero pixels may change."""
-    if mask is None:
-        return None
-    if isinstance(mask, str | Path):
-        from feint.images import read_picture
-
-        region = read_picture(Path(mask), channels=1)[0]
-        region = region > region.max() / 2
-    else:
-        region = np.asarray(mask).astype(bool)
-    if region.shape != shape[1:]:
-        raise InputError(f"the mask has shape {region.shape}, but the images are {shape[1]}×{shape[2]}")
-    if not region.any():
-        raise InputError("the mask is all black, so no pixel could change")
-    return cast(Bools, region)
 
 
 def name_of(source: Any) -> str:

@@ -1,7 +1,9 @@
 """An audit with its inputs read and checked, before any query."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from feint.attacks import Attack
 from feint.auditing.goals import check_goal
@@ -9,6 +11,7 @@ from feint.auditing.repeats import Allowance
 from feint.errors import InputError
 from feint.images import ImageSet
 from feint.targets import ModelOptions, Target
+from feint.targets.http import Remote
 from feint.threat import Access, Threat
 
 if TYPE_CHECKING:
@@ -65,15 +68,19 @@ class Plan:
             "reading of the output": [fed.output, fed.threshold, self.confirm],
             "image set": self.images.digest(),
             "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, threat.mask_digest],
-            "attack": [self.attack.name, self.attack_settings()],
+            "attack": list(self.attack.described().values()),
             "pool": self.pool.digest() if self.pool else None,
             "list of surrogates": [name for name, _ in self.surrogates],
             "seed": int(self.seed),
         }
 
-    def attack_settings(self) -> dict[str, Any]:
-        """As JSON, whatever a user's own attack holds."""
-        return {
-            key: value if isinstance(value, str | int | float | None) else type(value).__name__
-            for key, value in self.attack.settings().items()
-        }
+
+def share_class_names(target: Target, cases: ImageSet, names: list[str] | None) -> ImageSet:
+    """A server may answer with names. Where it always does, two classes of one name are one class."""
+    if not names or not isinstance(target, Remote):
+        return cases
+    target.class_names = names
+    if not target.answers_by_name or cases.labels is None or cases.labels.max() >= len(names):
+        return cases
+    _, first, inverse = np.unique(names, return_index=True, return_inverse=True)
+    return replace(cases, labels=first[inverse][cases.labels])

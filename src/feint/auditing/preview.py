@@ -18,7 +18,7 @@ def preview(plan: Plan) -> dict[str, Any]:
         "model": target.name,
         "data": {"name": plan.images_name, "images": images, "shape": plan.images.shape},
         "threat": {"norm": plan.threat.norm, "bound": plan.bound, "target": plan.goal, "access": plan.access},
-        "attack": {"name": plan.attack.name, "settings": plan.attack_settings()},
+        "attack": plan.attack.described(),
         "attacker": {"pool": len(plan.pool) if plan.pool else 0, "surrogates": [name for name, _ in plan.surrogates]},
         "queries": {
             "budget": int(plan.budget),

@@ -3,34 +3,24 @@
 import io
 import sys
 
-import typer
+import click
 
 from feint import __version__
 from feint.cli import attacks, audit, craft, demo, report, verify
 from feint.errors import FeintError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-app.command()(demo.demo)
-app.command()(audit.audit)
-app.command()(craft.craft)
-app.command()(verify.verify)
-app.command()(report.report)
-app.command()(attacks.attacks)
 
-
-@app.callback(invoke_without_command=True)
-def _root(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+@click.group(commands=[demo.demo, audit.audit, craft.craft, verify.verify, report.report, attacks.attacks])
+@click.version_option(__version__, message="%(version)s", help="Show the version.")
+def app() -> None:
     """Find out how an image classifier fails under black-box attack. For models that you own or may test."""
-    if version:
-        typer.echo(__version__)
-        raise typer.Exit
 
 
-def main() -> None:
+def main(*, may_join_ranks: bool = False) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every console has "∞", or a user's class names
     try:
-        app(prog_name="feint")
+        app(prog_name="feint", obj=may_join_ranks)
     except FeintError as error:
-        typer.echo(f"feint: {' '.join(str(error).split())}", err=True)
+        click.echo(f"feint: {' '.join(str(error).split())}", err=True)
         sys.exit(error.exit_status)

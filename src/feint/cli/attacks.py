@@ -2,13 +2,15 @@
 
 import inspect
 import textwrap
-from typing import Annotated
 
-from typer import Argument, echo
+import click
+from click import echo
 
 
-def attacks(name: Annotated[str | None, Argument(help="Show only this attack.")] = None) -> None:
-    """List the attacks, what each needs, and its settings."""
+@click.command()
+@click.argument("name", required=False)
+def attacks(name: str | None) -> None:
+    """List the attacks, what each needs, and its settings. With NAME, only that one."""
     from feint.attacks import ATTACKS, attack_class
 
     for shown in [name] if name else ATTACKS:

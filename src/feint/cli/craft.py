@@ -1,21 +1,27 @@
 """`feint craft`."""
 
-from pathlib import Path
-from typing import Annotated
+from typing import Any
 
-from typer import Argument, Option, echo
+import click
+from click import argument, option
 
 import feint
+from feint.cli import options as shared
+from feint.cli.options import PATH
 
 
-def craft(
-    run: Annotated[Path, Argument(help="A run whose attack learnt surrogates or a generator.")],
-    images: Annotated[Path, Argument(help="New images, in any form that `feint audit` takes.")],
-    out: Annotated[Path, Option(help="The folder for ID.png.")],
-    labels: Annotated[Path | None, Option(help="A label table for a flat folder.")] = None,
-    target: Annotated[str | None, Option(metavar="next|CLASS|column", help="Default: the run's target.")] = None,
-    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
-) -> None:
-    """Make examples for new images from what RUN learnt, with no queries."""
-    examples = feint.craft(run, images, labels, out=out, target=target, device=device)
-    echo(f"Wrote {len(examples):,} unconfirmed examples to {out}. The model has not been asked about them.")
+@click.command()
+@argument("run", type=PATH)
+@argument("images", type=PATH)
+@option("--out", type=PATH, required=True, help="The folder for ID.png.")
+@shared.labels
+@option("--target", metavar="next|CLASS|column", help="Default: the run's target.")
+@shared.settings
+@shared.device
+def craft(**options: Any) -> None:
+    """Make examples for new images from what RUN learnt, with no queries.
+
+    RUN's attack must have learnt surrogates or a generator. IMAGES may be in any form that `feint audit` takes.
+    """
+    count, out = len(feint.craft(**shared.given(options))), options["out"]
+    click.echo(f"Wrote {count:,} unconfirmed examples to {out}. The model has not been asked about them.")

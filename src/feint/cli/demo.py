@@ -2,16 +2,19 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option, echo
+import click
+from click import echo
 
 import feint
+from feint.cli.options import PATH
 
 _EPS, _BUDGET = "0.3", 2500
 
 
-def demo(out: Annotated[Path, Option(help="For the model, its images and the run.")] = Path("feint-demo")) -> None:
+@click.command()
+@click.option("--out", type=PATH, default="feint-demo", show_default=True, help="For the model, images and run.")
+def demo(out: Path) -> None:
     """Train a small digit classifier, and audit it as a black box."""
     echo("Training a small classifier on 3,500 MNIST digits...")
     from feint.cli.summary import finish_audit

@@ -3,14 +3,14 @@
 import json
 from typing import Any
 
-import typer
+import click
 
 from feint.report.text import printable
 
 
 def show_preview(plan: dict[str, Any], *, as_json: bool) -> None:
     if as_json:
-        typer.echo(json.dumps(plan, indent=2))
+        click.echo(json.dumps(plan, indent=2))
         return
     data, threat, attacker, queries = plan["data"], plan["threat"], plan["attacker"], plan["queries"]
     goal = "untargeted" if threat["target"] is None else f"target {threat['target']}"
@@ -25,8 +25,8 @@ def show_preview(plan: dict[str, Any], *, as_json: bool) -> None:
     }
     for name, line in lines.items():
         if line:
-            typer.echo(f"{name:<7} {printable(line)}")
-    typer.echo("Dry run: no query was sent and nothing was written.")
+            click.echo(f"{name:<7} {printable(line)}")
+    click.echo("Dry run: no query was sent and nothing was written.")
 
 
 def _describe_server(server: dict[str, Any]) -> str:

@@ -1,16 +1,18 @@
 """`feint report`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option, echo
+import click
+
+from feint.cli import options as shared
+from feint.cli.options import PATH
 
 
-def report(
-    runs: Annotated[list[Path], Argument(metavar="RUN...", help="A run folder, or several to compare.")],
-    out: Annotated[Path | None, Option(help="Default: RUN/report.html, or comparison.html for several.")] = None,
-    no_images: Annotated[bool, Option("--no-images", help="Leave pictures out of the report.")] = False,
-) -> None:
+@click.command()
+@click.argument("runs", metavar="RUN...", type=PATH, nargs=-1, required=True)
+@click.option("--out", type=PATH, help="Default: RUN/report.html, or comparison.html for several.")
+@shared.no_images
+def report(runs: tuple[Path, ...], out: Path | None, no_images: bool) -> None:
     """Write a run's report again, or compare several runs on one page."""
     from feint.cli.summary import say
     from feint.report import write_report
@@ -22,4 +24,4 @@ def report(
     page = write_report(results, out, pictures=not no_images)
     if len(results) > 1 and (reasons := obstacles(results)):
         say(f"Warning: these runs are not comparable. {' '.join(reasons)}", indent="  ", fg="yellow")
-    echo(f"Report: {printable(page)}")
+    click.echo(f"Report: {printable(page)}")

@@ -5,7 +5,7 @@ import shutil
 import textwrap
 from typing import Any
 
-import typer
+import click
 
 from feint.report.cautions import cautions
 from feint.report.text import clipped, printable
@@ -20,7 +20,7 @@ def finish_audit(result: Result, *, as_json: bool, fail_under: float | None) -> 
     failure = None if fail_under is None else gate_failure(result, fail_under)
     if as_json:
         gate = None if fail_under is None else {"fail_under": fail_under, "passed": not failure, "reason": failure}
-        typer.echo(json.dumps(_as_json(result) | {"gate": gate}, indent=2))
+        click.echo(json.dumps(_as_json(result) | {"gate": gate}, indent=2))
     else:
         _print_summary(result)
         if fail_under is not None and not failure:
@@ -40,15 +40,15 @@ def gate_failure(result: Result, least: float) -> str | None:
 
 def exit_if_failed(failure: str | None) -> None:
     if failure:
-        typer.secho(f"feint: gate failed: {failure}", fg="red", err=True)
-        raise typer.Exit(1)
+        click.secho(f"feint: gate failed: {failure}", fg="red", err=True)
+        raise click.exceptions.Exit(1)
 
 
 def say(paragraph: str, *, indent: str = "", **style: Any) -> None:
     """Print a paragraph that may hold users' names, wrapped to the terminal."""
     width = min(max(shutil.get_terminal_size((120, 0)).columns, 40), 120)
     wrapper = textwrap.TextWrapper(width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
-    typer.secho(wrapper.fill(printable(paragraph)), **style)
+    click.secho(wrapper.fill(printable(paragraph)), **style)
 
 
 def _as_json(result: Result) -> dict[str, Any]:
@@ -67,11 +67,11 @@ def _print_summary(result: Result) -> None:
     uncertain = f"; {queries['uncertain']:,} never answered" if queries["uncertain"] else ""
     rows.append(("Queries", f"{queries['total']:,}", f"of {queries['budget']:,}: {stages}{uncertain}"))
     names, values = (max(len(row[column]) for row in rows) for column in (0, 1))
-    typer.echo()
+    click.echo()
     for name, value, detail in rows:
         say(f"  {name:<{names}}  {value:>{values}}  {detail}", indent=" " * (names + values + 6))
-    typer.echo()
+    click.echo()
     say(caveat(result))
     for caution in cautions(result):
         say(f"Warning: {caution.finding} {caution.advice}", indent="  ", fg="yellow")
-    typer.echo(f"Report: {printable(result.report)}")
+    click.echo(f"Report: {printable(result.report)}")

@@ -1,24 +1,20 @@
 """`feint verify`."""
 
-import inspect
 import json
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option, echo
+import click
+from click import echo
 
-from feint.cli.audit import _parse_pairs, audit
+from feint.cli import options as shared
+from feint.cli.options import PATH, SHARE
 
 if TYPE_CHECKING:
     from feint.auditing.verify import Verification
 
-_MODEL_OPTIONS = ("classes", "layout", "scale", "mean", "std", "output", "threshold", "confirm", "batch_size")
-_SERVER_OPTIONS = ("protocol", "concurrency", "rate", "timeout", "retries", "header", "ca_bundle", "form_field")
-_SHARED = (*_MODEL_OPTIONS, "device", "offline", *_SERVER_OPTIONS, "abstain")
-_FROM_THE_RUN = ("threshold", "confirm")
 _MEANINGS = {
     "works": "still fool the model",
     "fixed": "are answered rightly, or declined",
@@ -29,30 +25,23 @@ _MEANINGS = {
 _MOST_LISTED = 20
 
 
-def _with_options_of_audit(command: Callable[..., None]) -> Callable[..., None]:
-    """Have Typer fill `**options` with the model and server options, as `feint audit` declares them."""
-    *own, _ = inspect.signature(command).parameters.values()
-    declared = inspect.signature(audit).parameters
-    shared = [declared[name].replace(default=None) if name in _FROM_THE_RUN else declared[name] for name in _SHARED]
-    command.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    return command
+@click.command()
+@click.argument("run", type=PATH)
+@click.argument("model")
+@click.option("--fail-over", type=SHARE, help="Exit 1 if a larger share is not fixed.")
+@click.option("--json", "as_json", is_flag=True, help="Print each example's outcome as JSON.")
+@shared.model
+@shared.server
+def verify(run: Path, model: str, fail_over: float | None, as_json: bool, **options: Any) -> None:
+    """Ask MODEL about RUN's examples, and measure them again. RUN is not changed.
 
-
-@_with_options_of_audit
-def verify(
-    run: Annotated[Path, Argument(help="A run folder. It is not changed.")],
-    model: Annotated[str, Argument(help="A model, in any form that `feint audit` takes.")],
-    fail_over: Annotated[float | None, Option(min=0, max=1, help="Exit 1 if a larger share is not fixed.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print each example's outcome as JSON.")] = False,
-    **options: Any,
-) -> None:
-    """Ask MODEL about RUN's examples, and measure them again. By default it is fed as RUN's model was."""
+    MODEL may be in any form that `feint audit` takes. By default it is fed and read as RUN's model was.
+    """
     from feint.auditing.verify import verify as verify_run
     from feint.cli.summary import exit_if_failed
 
-    headers = _parse_pairs(options.pop("header"), "--header takes NAME=VARIABLE")
     with redirect_stdout(sys.stderr):  # a model's own prints would spoil the JSON
-        found = verify_run(run, model, headers=headers, **options)
+        found = verify_run(run, model, **shared.given(options))
     failure = _gate_failure(found, fail_over)
     if as_json:
         report = {

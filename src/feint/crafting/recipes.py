@@ -16,7 +16,8 @@ from feint.crafting.losses import cross_entropy
 from feint.errors import InputError
 from feint.surrogates import Ensemble
 from feint.surrogates.augment import shrink_and_pad
-from feint.surrogates.tensors import batches, to_levels, to_tensor
+from feint.surrogates.sharing import in_batches
+from feint.surrogates.tensors import to_levels, to_tensor
 from feint.threat import Ints, Pixels, Threat
 
 Method = Literal["auto", "fgsm", "pgd", "momentum", "diverse", "cw"]
@@ -46,8 +47,7 @@ class Crafter:
         scatter: bool = False,
         tick: Callable[[], None] = lambda: None,
     ) -> Pixels:
-        examples = np.empty_like(images)
-        for rows in batches(len(images), images.shape[1:], ensemble.device):
+        def part(rows: slice) -> Pixels:
             ball = Ball.of(threat, to_tensor(images[rows], ensemble.device))
             wanted = torch.tensor(goals[rows], device=ensemble.device)
             if self.method == "cw" or threat.eps is None:
@@ -55,8 +55,9 @@ class Crafter:
                 points = attack(ensemble, ball.centres, wanted, threat.targeted, ball.mask, tick)
             else:
                 points = self._within(ball, ensemble, wanted, threat.targeted, scatter, tick)
-            examples[rows] = threat.snap(images[rows], to_levels(points))
-        return examples
+            return threat.snap(images[rows], to_levels(points))
+
+        return np.concatenate(in_batches(part, len(images), images.shape[1:], ensemble.device))
 
     def _within(
         self, ball: Ball, ensemble: Ensemble, goals: Tensor, targeted: bool, scatter: bool, tick: Callable[[], None]

@@ -2,25 +2,34 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from feint.arena import Arena
+from feint.crafting import Ball
+from feint.crafting.losses import log_odds
+from feint.generators.drills import Drills
 from feint.generators.losses import GeneratorLoss, critic_loss
 from feint.generators.networks import forget_statistics
 from feint.generators.perturber import Perturber
+from feint.generators.probes import near_boundary
 from feint.generators.schedule import Schedule
-from feint.surrogates import Lessons
-from feint.surrogates.augment import mirror, shift
+from feint.surrogates.augment import mirror, shift, warp
 from feint.surrogates.lessons import Lesson
+from feint.surrogates.sharing import across_ranks
 from feint.surrogates.soften import follow
 from feint.surrogates.tensors import to_pixels
 from feint.surrogates.training import BATCH, Fit, Optimiser, Trainer, augmented
 
-_OWN_TARGET_SHARE = 0.75
+_OWN_TARGET_SHARE = 0.9
+_PLAIN_QUERY_SHARE = 1 / 8
+"""When refined, of the queries that are the generator's examples as they are. They measure its success."""
+_CRITIC_SHARE = 1 / 4
+"""When refined, of each batch that D2 sees. It needs no more to tell examples from originals."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +56,8 @@ class Game:
     perturber: Perturber
     d1: nn.Module
     critic: nn.Module
-    clean: Lessons
-    queue: Lessons
+    clean: Drills
+    queue: Drills
     rules: Rules
     schedule: Schedule
     spare: Callable[[], int]
@@ -70,29 +79,42 @@ class Game:
         maker, d1 = Trainer(self.perturber.generator, rules.optimiser), Trainer(self.d1, rules.optimiser)
         critic, loss = Trainer(self.critic, "adam"), rules.loss(epoch)
         log: dict[str, list[float]] = defaultdict(list)
+        targeted, judged = self.arena.threat.targeted, round(BATCH * (_CRITIC_SHARE if rules.refined else 1))
         forget_statistics(self.perturber.generator)
         for step in range(schedule.steps):
-            pace, lesson = schedule.pace(epoch, step), self._clean_lesson(BATCH)
+            pace, ages = schedule.pace(epoch, step), self.clean.pick(BATCH)
+            lesson = self._varied(self.clean.lessons.aged(ages))
             images, goals = lesson.images, self._goals(lesson.labels)
             examples = self.perturber.bounded(images, maker.forward(images, self.perturber.conditions(goals)))
-            if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
-                log["success"].append(self._ask(images[:count], examples[:count].detach(), goals[:count]))
-            if int((step + 1) * schedule.d1_share) > int(step * schedule.d1_share):
-                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * pace**0.5))
             verdicts = None
             if loss.realism:
-                judged = critic_loss(critic.forward(images), critic.forward(examples.detach()))
-                log["D2 loss"].append(critic.descend(judged, rules.d2_rate))
-                verdicts = self.critic(examples)
-            logits = self.guide(self._view(examples))
-            total = loss(logits, verdicts, examples - images, goals, self.arena.threat.targeted)
+                both = critic.forward(torch.cat([images[:judged], examples[:judged].detach()]))
+                log["D2 loss"].append(critic.descend(critic_loss(*both.chunk(2)), rules.d2_rate))
+                verdicts = self.critic(examples[:judged])
+            logits = across_ranks(self.guide, self._view(examples))
+            total = loss(logits, verdicts, examples - images, goals, targeted)
             log["generator loss"].append(maker.descend(total, rules.generator_rate * pace))
+            odds = log_odds(logits.detach(), goals, targeted)
+            if rules.refined:
+                self.clean.grade(ages, functional.softplus(odds + loss.confidence), 0.5)
+            if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
+                rows = torch.arange(count, device=images.device) % BATCH
+                log["success"].append(self._ask(images[rows], examples.detach()[rows], odds[rows], goals[rows]))
+            for _ in range(schedule.d1_steps(step)):
+                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * pace**0.5))
             self.arena.tick(f"epoch {epoch} of {schedule.epochs}")
         return {name: fmean(values) for name, values in log.items()}
 
     def _clean_lesson(self, count: int) -> Lesson:
-        lesson = self.clean.sample(count)
-        return augmented(lesson, mirrored=self.rules.mirrored) if self.rules.refined else lesson
+        return self._varied(self.clean.lessons.sample(count))
+
+    def _varied(self, lesson: Lesson) -> Lesson:
+        """A generator would learn a small pool by heart. Warping blurs a photograph's textures, so those only move."""
+        if not self.rules.refined:
+            return lesson
+        if lesson.images.shape[1] == 1:
+            lesson = replace(lesson, images=warp(lesson.images))
+        return augmented(lesson, mirrored=self.rules.mirrored)
 
     def _view(self, examples: Tensor) -> Tensor:
         if not self.rules.refined:
@@ -112,18 +134,17 @@ class Game:
             own, own_goals[picks], (labels + torch.randint_like(labels, 1, arena.classes)) % arena.classes
         )
 
-    def _ask(self, images: Tensor, examples: Tensor, goals: Tensor) -> float:
-        """Queue the model's answers, and return the share of the unscaled examples that met their goal."""
-        whole = len(images)
-        if self.rules.refined:
-            # Examples that all fail, or all work, do not show D1 where the boundary is.
-            whole = max(1, whole // 4)
-            scales = torch.empty_like(images[whole:, :1, :1, :1]).uniform_(0.4, 1.3)
-            examples = torch.cat([examples[:whole], torch.lerp(images[whole:], examples[whole:], scales)])
+    def _ask(self, images: Tensor, examples: Tensor, odds: Tensor, goals: Tensor) -> float:
+        """Queue the model's answers, and return the share of the unchanged examples that met their goal."""
+        threat = self.arena.threat
+        plain = max(1, int(len(images) * _PLAIN_QUERY_SHARE)) if self.rules.refined else len(images)
+        if plain < len(images):
+            ball, rest = Ball.of(threat, images[plain:]), (part[plain:] for part in (examples, odds, goals))
+            examples = torch.cat([examples[:plain], near_boundary(self.guide, ball, *rest, targeted=threat.targeted)])
         pixels = to_pixels(examples)
         answers = self.arena.ask(pixels, stage="learn")
         self.queue.add(pixels, answers)
-        return float(answers[:whole].meet(goals[:whole].cpu().numpy(), self.arena.threat.targeted).mean())
+        return float(answers[:plain].meet(goals[:plain].cpu().numpy(), threat.targeted).mean())
 
     def _train_d1(self, trainer: Trainer, rate: float) -> float:
         """Equation 7. The weights set the batch's make-up, which has the same expected gradient and costs half."""
@@ -131,6 +152,13 @@ class Game:
         share = rules.queue_weight / (rules.clean_weight + rules.queue_weight)
         queued = min(len(self.queue), round(BATCH * share))
         lesson = self._clean_lesson(BATCH - queued)
-        loss = trainer.step(lesson + self.queue.sample(queued) if queued else lesson, rules.fit, rate)
-        follow(self.guide, self.d1, 0.1 if rules.refined else 1)
+        if queued:
+            ages = self.queue.pick(queued)
+            lesson = self.queue.lessons.aged(ages) + lesson
+        logits = trainer.forward(lesson.images)
+        if queued and rules.refined:
+            surprise = functional.cross_entropy(logits[:queued], lesson.labels[:queued], reduction="none")
+            self.queue.grade(ages, surprise.clamp(max=1), 1)
+        loss = trainer.descend(rules.fit(logits, lesson), rate)
+        follow(self.guide, self.d1, 0.05 if rules.refined else 1)
         return loss

@@ -13,9 +13,10 @@ from feint.crafting import Ball
 from feint.crafting.losses import log_odds
 from feint.errors import InputError
 from feint.generators.networks import Design, build_generator
-from feint.store import Store
+from feint.store import Arrays, Store
 from feint.surrogates import Ensemble
-from feint.surrogates.tensors import batches, load_weights, to_levels, to_tensor, weights_of
+from feint.surrogates.sharing import in_batches
+from feint.surrogates.tensors import load_weights, to_levels, to_tensor, weights_of
 from feint.threat import Ints, Pixels, Threat
 
 
@@ -44,14 +45,16 @@ class Perturber:
             points = torch.where(self._salient(images, ball.mask), points, images)
         return points if self.threat.norm == "linf" and ball.mask is None else ball.project(points)
 
-    @torch.no_grad()
     def __call__(self, pixels: Pixels, goals: Ints) -> Pixels:
-        device, examples = self.surrogate.device, np.empty_like(pixels)
-        for rows in batches(len(pixels), pixels.shape[1:], device):
+        device = self.surrogate.device
+
+        @torch.no_grad()
+        def part(rows: slice) -> Pixels:
             images = to_tensor(pixels[rows], device)
             output = self.generator(images, self.conditions(torch.tensor(goals[rows], device=device)))
-            examples[rows] = self.threat.snap(pixels[rows], to_levels(self.bounded(images, output)))
-        return examples
+            return self.threat.snap(pixels[rows], to_levels(self.bounded(images, output)))
+
+        return np.concatenate(in_batches(part, len(pixels), pixels.shape[1:], device))
 
     @torch.enable_grad()
     def _salient(self, images: Tensor, mask: Tensor | None) -> Tensor:
@@ -63,8 +66,8 @@ class Perturber:
         chosen = saliency.topk(max(1, int(self.share * saliency.shape[1]))).indices
         return torch.zeros_like(saliency, dtype=torch.bool).scatter_(1, chosen, True).view_as(images[:, :1])
 
-    def save(self, store: Store, critic: nn.Module, facts: dict[str, Any]) -> None:
-        store.save("generator", weights_of(self.generator, "generator.") | weights_of(critic, "critic."), facts)
+    def save(self, store: Store, others: Arrays, facts: dict[str, Any]) -> None:
+        store.save("generator", weights_of(self.generator, "generator.") | others, facts)
 
     @classmethod
     def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> "Perturber":

@@ -8,13 +8,15 @@ from feint.surrogates.training import BATCH, one_cycle
 _EPOCHS = 30
 _MOST_QUERY_REUSE = 2
 _LEAST_SAMPLES = 7680
+_MOST_D1_STEPS = 3
+_D1_PASSES = 1.5
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """An epoch has `steps` batches. After `pretraining` epochs, every `interval`-th asks about `asked` of each batch.
+    """An epoch has `steps` batches. After `pretraining` epochs, every `interval`-th asks `asked` queries a batch.
 
-    D1 takes `warm_up` samples of the clean images first, and then a step in `d1_share` of the batches.
+    D1 takes `warm_up` samples of the clean images first, and then `d1_share` steps for each batch.
     """
 
     epochs: int
@@ -33,11 +35,11 @@ class Schedule:
         batches = max(1, int(min(samples, deserved)) // BATCH)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
-        warm_up = int(min(max(6 * pool, min(2000, 50 * pool)), d1_samples / 3))
-        d1_share = min(1, (d1_samples - warm_up) / (batches * BATCH))
+        warm_up = int(min(max(4 * pool, min(2000, 50 * pool)), d1_samples / 3))
+        d1_share = min(_MOST_D1_STEPS, (d1_samples - warm_up) / (batches * BATCH))
         # An answer that D1 has no time to learn from is not worth its query.
-        asked = min(math.ceil(d1_share * BATCH), max(1, queries // (epochs * steps)))
-        return cls(epochs, steps, 0, 1, asked, warm_up, d1_share, annealed=True)
+        asked = min(math.ceil(d1_share * BATCH / _D1_PASSES), max(1, queries // (epochs * steps)))
+        return cls(epochs, steps, 0, 1, asked, warm_up, min(d1_share, max(1, 4 * asked / BATCH)), annealed=True)
 
     @classmethod
     def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> "Schedule":
@@ -48,6 +50,9 @@ class Schedule:
     def asks_in(self, epoch: int) -> bool:
         """Epochs count from 1."""
         return epoch > self.pretraining and epoch % self.interval == 0
+
+    def d1_steps(self, step: int) -> int:
+        return int((step + 1) * self.d1_share) - int(step * self.d1_share)
 
     def pace(self, epoch: int, step: int) -> float:
         """The factor on the learning rates."""

@@ -1,7 +1,7 @@
 """Surrogate gradients for the guided searches of many images at once."""
 
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import chain, cycle
 
 import numpy as np
 import torch
@@ -16,7 +16,8 @@ from feint.search.guided import Advice, Foothold
 from feint.surrogates import Ensemble
 from feint.surrogates.augment import mirror, shift
 from feint.surrogates.networks import multiplications
-from feint.surrogates.tensors import batches, to_tensor
+from feint.surrogates.sharing import in_batches
+from feint.surrogates.tensors import to_tensor
 from feint.threat import WHITE, Floats, Ints
 
 _MOMENTUM = 0.8
@@ -43,11 +44,10 @@ class Adviser:
         self.rounds = 0
 
     def advise(self, images: Ints, holds: Sequence[Foothold]) -> list[Advice]:
-        advice: list[Advice] = []
-        for rows in batches(len(images), self._arena.images.shape[1:], self._device):
-            advice += self._advise_batch(images[rows], holds[rows])
+        shape = self._arena.images.shape[1:]
+        parts = in_batches(lambda rows: self._advise_batch(images[rows], holds[rows]), len(images), shape, self._device)
         self.rounds += 1
-        return advice
+        return list(chain(*parts))
 
     def _advise_batch(self, images: Ints, holds: Sequence[Foothold]) -> list[Advice]:
         arena, whole = self._arena, self.rounds % self._restart_every == 0

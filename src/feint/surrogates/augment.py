@@ -17,6 +17,14 @@ def shift(batch: Tensor, share: float = 1 / 20) -> Tensor:
     return functional.pad(batch, (reach,) * 4, mode="replicate")[:, :, top : top + height, left : left + width]
 
 
+def warp(batch: Tensor, spread: float = 0.04) -> Tensor:
+    """Move, turn, shear and scale each image a little, each in its own way."""
+    maps = torch.eye(2, 3, device=batch.device) + spread * torch.randn((len(batch), 2, 3), device=batch.device)
+    grid = functional.affine_grid(maps, list(batch.shape), align_corners=False)
+    warped = functional.grid_sample(batch, grid, "bicubic", "border", align_corners=False)
+    return warped.clamp(0, 1).contiguous(memory_format=torch.channels_last)
+
+
 def mirror(batch: Tensor) -> Tensor:
     return batch.flip(3) if _below(2) else batch
 

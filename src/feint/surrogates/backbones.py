@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feint import ranks
 from feint.errors import InputError
 
 IMAGENET_WEIGHTS = "timm/resnet18.a1_in1k"
@@ -41,7 +42,7 @@ class WeightSource:
 
     def load(self) -> dict[str, Tensor]:
         path = Path(self.name) / "model.safetensors"
-        return safetensors.torch.load_file(path if path.exists() else self._fetch())
+        return ranks.agreed(lambda: safetensors.torch.load_file(path if path.exists() else self._fetch()))
 
     def _fetch(self) -> str:
         from huggingface_hub import hf_hub_download, try_to_load_from_cache

@@ -6,7 +6,8 @@ from torch.nn import functional
 
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.lessons import Lesson
-from feint.surrogates.tensors import batches, to_pixels
+from feint.surrogates.sharing import in_batches
+from feint.surrogates.tensors import to_pixels
 from feint.threat import Pixels
 
 
@@ -30,10 +31,12 @@ def linear_queries(ensemble: Ensemble, lesson: Lesson, step: float, *, towards_c
 
 
 def _loss_gradient(ensemble: Ensemble, images: Tensor, wanted: Tensor) -> Tensor:
-    gradient = torch.zeros_like(images)
-    for rows in batches(len(images), images.shape[1:], ensemble.device):
+    def part(rows: slice) -> Tensor:
+        gradient = torch.zeros_like(images[rows])
         for member, weight in ensemble.weighted():
             leaf = images[rows].clone().requires_grad_()
             loss = functional.cross_entropy(member(leaf).double(), wanted[rows], reduction="sum")
-            gradient[rows] += weight * torch.autograd.grad(loss, leaf)[0]
-    return gradient
+            gradient += weight * torch.autograd.grad(loss, leaf)[0]
+        return gradient.cpu()
+
+    return torch.cat(in_batches(part, len(images), images.shape[1:], ensemble.device)).to(images.device)

@@ -13,7 +13,8 @@ from feint.errors import InputError
 from feint.store import Arrays, Store
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.networks import build_network
-from feint.surrogates.tensors import batches, load_weights, to_tensor, weights_of
+from feint.surrogates.sharing import in_batches
+from feint.surrogates.tensors import load_weights, to_tensor, weights_of
 from feint.threat import Bools, Ints, Pixels
 
 
@@ -44,24 +45,28 @@ class Ensemble:
     def weighted(self) -> Iterator[tuple[nn.Module, float]]:
         return zip(self.members, self.weights, strict=True)
 
-    @torch.no_grad()
     def logits(self, pixels: Pixels) -> Tensor:
-        """Members × images × classes."""
-        parts = [to_tensor(pixels[rows], self.device) for rows in batches(len(pixels), pixels.shape[1:], self.device)]
-        return torch.stack([torch.cat([member(part) for part in parts]) for member in self.members])
+        """Members × images × classes, on the CPU."""
+
+        @torch.no_grad()
+        def part(rows: slice) -> Tensor:
+            images = to_tensor(pixels[rows], self.device)
+            return torch.stack([member(images) for member in self.members]).cpu()
+
+        return torch.cat(in_batches(part, len(pixels), pixels.shape[1:], self.device), 1)
 
     def vote(self, logits: Tensor) -> Ints:
         weights = logits.new_tensor(self.weights)
-        return torch.einsum("m,mnk->nk", weights, logits.softmax(2)).argmax(1).cpu().numpy()
+        return torch.einsum("m,mnk->nk", weights, logits.softmax(2)).argmax(1).numpy()
 
     def all_fooled(self, pixels: Pixels, goals: Ints, targeted: bool) -> Bools:
-        hits = self.logits(pixels).argmax(2).cpu().numpy() == goals
+        hits = self.logits(pixels).argmax(2).numpy() == goals
         return np.asarray((hits == targeted).all(0))
 
     def measure(self, arena: Arena, most: int = 1000) -> dict[str, float]:
         """Record each member's accuracy and agreement on the audited images, and return the members' means."""
         rows = np.sort(arena.rng("measure").permutation(len(arena.images))[:most])
-        guesses = self.logits(arena.images[rows]).argmax(2).cpu().numpy()
+        guesses = self.logits(arena.images[rows]).argmax(2).numpy()
         accuracies, agreements = ((guesses == truth[rows]).mean(1) for truth in (arena.labels, arena.clean.labels))
         for place, name in enumerate(self.names):
             shown = f"{name} {place + 1}" if self.names.count(name) > 1 else name

@@ -106,7 +106,7 @@ class Learner:
         losses = {f"{kind} network's loss": self._train_term(kind, share) for kind in pupils}
         progress.terms += 1
         if _SMALL in self._trainers and len(unseen):
-            guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).cpu().numpy()
+            guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).numpy()
             progress.agreement = float(np.mean(guesses == arena.clean.labels[unseen]))
         arena.record_curve("surrogates", progress.terms, **losses, **self._ensemble().measure(arena))
         # Many classes make a slow start, so the small network gets a second term to prove itself.

@@ -63,7 +63,10 @@ class Lessons:
 
     def sample(self, count: int, recency: float = 1) -> Lesson:
         """Random lessons. The higher `recency` is above 1, the more the latest are favoured."""
-        ages = (torch.rand(count, device=self.device) ** recency * len(self)).long()
+        return self.aged((torch.rand(count, device=self.device) ** recency * len(self)).long())
+
+    def aged(self, ages: Tensor) -> Lesson:
+        """The latest lesson has age 0."""
         return self[(self.added - 1 - ages) % self.capacity]
 
     def latest(self, count: int) -> Lesson:

@@ -29,5 +29,5 @@ def ready_made(arena: Arena, source: WeightSource | None, device: torch.device) 
     """The ImageNet network as it is, if the model turns out to have the same classes."""
     if arena.classes != IMAGENET_CLASSES or (network := pretrained_for(arena, "imagenet", source)) is None:
         return None
-    guesses = Ensemble([network], ["imagenet"], device).logits(arena.images[:32])[0].argmax(1).cpu().numpy()
+    guesses = Ensemble([network], ["imagenet"], device).logits(arena.images[:32])[0].argmax(1).numpy()
     return network if (guesses == arena.clean.labels[:32]).mean() > 0.25 else None

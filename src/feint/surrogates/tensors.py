@@ -32,10 +32,8 @@ def to_pixels(points: Tensor) -> Pixels:
     return np.rint(to_levels(points.clamp(0, 1))).astype(np.uint8)
 
 
-def batches(count: int, shape: Sequence[int], device: torch.device) -> Iterator[slice]:
-    values = _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES)
-    size = max(4, values // math.prod(shape))
-    return (slice(start, start + size) for start in range(0, count, size))
+def batch_size(shape: Sequence[int], device: torch.device) -> int:
+    return max(4, _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES) // math.prod(shape))
 
 
 def weights_of(module: nn.Module, prefix: str = "") -> Arrays:

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from feint import ranks
 from feint.answers import Answers
 from feint.surrogates.augment import mirror, shift
 from feint.surrogates.lessons import Lesson, filled
 from feint.surrogates.muon import Muon
+from feint.surrogates.sharing import across_ranks, replicated
 
 BATCH = 64
 _SPREAD = 3
@@ -67,7 +69,7 @@ class Trainer:
     """Keeps an optimiser's state for one network, which stays in evaluation mode between steps."""
 
     def __init__(self, network: nn.Module, optimiser: Optimiser = "muon") -> None:
-        self.network = network
+        self.network, self._replica = network, replicated(network)
         self._optimiser: Muon | torch.optim.Optimizer
         if optimiser == "muon":
             self._optimiser = Muon(network)
@@ -79,7 +81,8 @@ class Trainer:
     def descend(self, loss: Tensor, rate: float) -> float:
         """One step against the gradient of `loss`, which is taken for this network alone."""
         self.network.zero_grad()
-        loss.backward(inputs=list(self.network.parameters()))
+        with ranks.meeting():
+            loss.backward(inputs=list(self.network.parameters()))
         if isinstance(self._optimiser, Muon):
             self._optimiser.step(rate)
         else:
@@ -91,9 +94,9 @@ class Trainer:
         """The network's output in training mode, in mixed precision on a GPU."""
         self.network.train()
         with torch.autocast("cuda", torch.bfloat16, enabled=inputs[0].is_cuda):
-            output: Tensor = self.network(*inputs)
+            output = across_ranks(self._replica, *inputs)
         self.network.eval()
-        return output.float()
+        return output
 
     def step(self, lesson: Lesson, fit: Fit, rate: float) -> float:
         return self.descend(fit(self.forward(lesson.images), lesson), rate)

@@ -65,12 +65,16 @@ class LocalTarget(Target):
                 f"{self.name} failed on {batch.dtype} images of shape {batch.shape} ({cause_of(error)}){advice}"
             ) from error
         self._has_answered = True
-        if len(answers) == 1:
-            return answers[0]
-        join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, answers)) else np.concatenate
-        joined: NDArray[Any] = join(answers)
-        return joined
+        return join_outputs(answers)
 
     @abstractmethod
     def _run(self, batch: NDArray[Any]) -> Any:
         """Whatever the model returns."""
+
+
+def join_outputs(parts: list[NDArray[Any]]) -> NDArray[Any]:
+    if len(parts) == 1:
+        return parts[0]
+    join: Any = np.ma.concatenate if any(map(np.ma.isMaskedArray, parts)) else np.concatenate
+    joined: NDArray[Any] = join(parts)
+    return joined

@@ -8,6 +8,7 @@ from typing import Any
 import onnxruntime
 from numpy.typing import NDArray
 
+from feint import ranks
 from feint.errors import InputError
 from feint.images.stacking import usable_cores
 from feint.targets.base import ModelOptions
@@ -61,7 +62,8 @@ def _start_session(source: str | bytes, device: str) -> Any:
     tries_cuda = (wants_cuda or device == "auto") and _CUDA in onnxruntime.get_available_providers()
     if tries_cuda:
         # TF32 would change answers near a boundary, and a full search would repeat for every new batch size.
-        cuda = {"device_id": int(device.partition(":")[2] or 0), "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        number = int(device.partition(":")[2] or ranks.gpu())
+        cuda = {"device_id": number, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
         providers.insert(0, (_CUDA, cuda))
     session = onnxruntime.InferenceSession(source, settings, providers)
     # Its fallback would run a failed batch again, uncounted.

@@ -1,0 +1,1 @@
+"""Both papers' tables and figures, measured through feint's public API."""

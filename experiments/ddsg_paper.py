@@ -1,0 +1,139 @@
+"""The experiments of the DDSG-GAN paper, and the figures that it reports for them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from experiments.experiment import Experiment
+from experiments.scales import Scaled
+
+GOALS = {"untargeted": None, "targeted": "next"}
+METHODS = {
+    "jacobian": "Jacobian + FGSM",
+    "jacobian/pgd": "Jacobian + PGD",
+    "ddsg/fgsm": "D1 + FGSM",
+    "ddsg/pgd": "D1 + PGD",
+    "advgan": "AdvGAN",
+    "dast": "DaST",
+    "ddsg": "DDSG-GAN",
+    "published": "DDSG-GAN, the paper's settings",
+    "auto": "`auto`",
+    "white-box": "white-box ceiling",
+}
+"""After a slash comes the experiment's recraft."""
+
+# Per cent, in the order of METHODS.
+SUCCESS = {
+    "mnist-a-untargeted": (69.4, 68.0, 74.1, 90.2, None, 76.4, 100, 100),
+    "mnist-b-untargeted": (74.7, 70.6, 77.1, 82.8, None, 82.3, 99.9, 99.9),
+    "mnist-c-untargeted": (69.2, 67.4, 73.5, 91.3, None, 68.4, 100, 100),
+    "mnist-a-targeted": (11.3, 24.9, 18.3, 50.3, 93.4, 28.7, 98.0, 98.0),
+    "mnist-b-targeted": (17.6, 22.3, 25.1, 53.9, 90.1, 40.3, 97.6, 97.6),
+    "mnist-c-targeted": (11.0, 29.3, 18.0, 65.8, 94.02, 25.6, 94.6, 94.6),
+    "cifar10-untargeted": (79.5, 20.7, 84.4, 86.9, None, 68.0, 89.5, 89.5),
+    "cifar10-targeted": (7.6, 4.7, 19.5, 16.9, 78.47, 18.4, 79.4, 79.4),
+}
+D1_ACCURACY_AND_AGREEMENT = {
+    "mnist-a-untargeted": (99.33, 99.19),
+    "mnist-b-untargeted": (99.01, 99.04),
+    "mnist-c-untargeted": (99.16, 99.13),
+    "mnist-a-targeted": (99.29, 99.19),
+    "mnist-b-targeted": (99.12, 99.16),
+    "mnist-c-targeted": (99.27, 99.22),
+}
+_MNIST_QUERIES_PER_TRAINING_IMAGE = {"a": (15, 70), "b": (20, 75), "c": (28, 109)}
+
+_POOL = Scaled(32, 5000, 60_000)
+_EFFORT = Scaled(0.0001, 1.0, 10.0)
+_LOW_EFFORT = Scaled(0.0001, 0.1, 10.0)
+_ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
+_ON_D1 = {method: {"final": method} for method in ("fgsm", "pgd")}
+
+
+def _trained(name: str, target: str, threat: dict, attack: str, queries: Scaled, **settings: object) -> Experiment:
+    options = {**threat, "access": "label", "attack": attack, "settings": {"effort": _LOW_EFFORT, **settings}}
+    return Experiment(name, target, queries, options, pool=_POOL)
+
+
+def _references(case: str, target: str, threat: dict, each: int) -> Iterator[Experiment]:
+    """`auto` with `each` queries an image, and an attack that has the weights."""
+    queries = Scaled(40, 200 * (each - 1), 1000 * (each - 1))
+    yield _trained(f"{case}-auto", target, threat, "auto", queries, effort=Scaled(0.0001, 1.0, 1.0))
+    options = {**threat, "attack": "transfer", "settings": {"tries": 1, "steps": Scaled(2, 50, 200)}}
+    yield Experiment(f"{case}-white-box", target, Scaled(16, 220, 1100), options, white_box=True)
+
+
+def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int, preset: str) -> Iterator[Experiment]:
+    """All the rows of Table 4, 5 or 7 for one model and goal."""
+    jacobian = {"initial": Scaled(16, 150, 150), "step": 1.0, "rounds": 30, "method": "fgsm", **_ONE_TRY}
+    seeds = _trained(f"{case}-jacobian", target, threat, "jacobian", Scaled(50, 6000, 18_000), **jacobian)
+    seeds.options["settings"]["effort"] = Scaled(0.003, 1.0, 1.0)
+    wide = replace(seeds, options=seeds.options | {"eps": 0.4})
+    if preset == "cifar10":
+        # The paper gives FGSM a bound of 0.4 here, and PGD the usual one.
+        yield wide
+        pgd = seeds.options["settings"] | {"method": "pgd"}
+        yield replace(seeds, name=f"{case}-jacobian-pgd", options=seeds.options | {"settings": pgd})
+    else:
+        yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
+    ddsg = _trained(f"{case}-ddsg", target, threat, "ddsg", queries, effort=_EFFORT)
+    yield replace(ddsg, recrafts=_ON_D1, pictured=True)
+    d1 = "resnet18" if preset == "cifar10" else "cnn"
+    published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
+    yield replace(published, pool=Scaled(4, 5000, 60_000), queries=queries._replace(smoke=14))
+    yield _trained(f"{case}-advgan", target, threat, "advgan", queries)
+    dast = {**threat, "access": "label", "attack": "dast", "settings": {"method": "pgd", **_ONE_TRY}}
+    yield Experiment(f"{case}-dast", target, Scaled(80, 15_000, 50_000_000), dast)
+    yield from _references(case, target, threat, auto)
+
+
+def _linf_tables() -> Iterator[Experiment]:
+    for place, (goal, target) in enumerate(GOALS.items()):
+        for model, each in _MNIST_QUERIES_PER_TRAINING_IMAGE.items():
+            threat = {"eps": 0.3, "target": target}
+            queries = Scaled(100, (299_000, 999_000)[place], 60_000 * each[place])
+            yield from _linf_case(
+                f"mnist-{model}-{goal}", f"mnist_{model}", threat, queries, (40, 200)[place], "mnist-linf"
+            )
+        threat, queries = {"eps": "8/255", "target": target}, Scaled(100, 199_000, 5_000_000)
+        yield from _linf_case(f"cifar10-{goal}", "cifar10_resnet32", threat, queries, (110, 250)[place], "cifar10")
+
+
+def _table_6() -> Iterator[Experiment]:
+    """The paper's distance for Boundary and OPT is the one that they reach, and no bound."""
+    threat = {"norm": "l2", "eps": 1.85}
+    for attack, eps, each in (("bandits", 1.99, 2771), ("boundary", "min", 13_630), ("opt", "min", 12_925)):
+        options = {"norm": "l2", "eps": eps, "attack": attack}
+        yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
+    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 200 * 1431, 1000 * 1431))
+    yield from _references("mnist-d", "mnist_d", threat, 100)
+
+
+def _table_8() -> Iterator[Experiment]:
+    threat, target = {"norm": "l2", "eps": 4.6}, "tiny_imagenet_resnet34"
+    queries = Scaled(40, 20_000, 3_200_000)
+    for depth in (18, 50):
+        d1 = f"timm:resnet{depth}.a1_in1k"
+        ddsg = _trained(f"tiny-imagenet-resnet{depth}", target, threat, "ddsg", queries, d1=d1)
+        ddsg.options["settings"]["effort"] = Scaled(0.0001, 0.25, 50.0)
+        yield replace(ddsg, pool=Scaled(16, 5000, 32_000), images=Scaled(4, 200, 1600))
+    yield from _references("tiny-imagenet", target, threat, 100)
+
+
+def _variants() -> Iterator[Experiment]:
+    """Model C, untargeted, with one part changed at a time; and ImageNet, the paper's future work."""
+    changes = {
+        "whole": {},
+        "dense": {"generator": "dense"},
+        "no-d2": {"realism": 0},
+        "strong-d2": {"realism": 1},
+        "no-queue": {"queue": 64},
+    }
+    queries = Scaled(100, 299_000, 1_680_000)
+    for name, settings in changes.items():
+        yield _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", queries, **settings)
+    photos = _trained("imagenet-ddsg", "imagenet_resnet34", {"eps": "8/255"}, "ddsg", Scaled(20, 5000, 50_000))
+    photos.options["settings"]["effort"] = Scaled(0.0001, 0.25, 5.0)
+    yield replace(photos, pool=Scaled(4, 50, 50), images=Scaled(2, 50, 50), recrafts={"fgsm": _ON_D1["fgsm"]})
+
+
+EXPERIMENTS = [*_linf_tables(), *_table_6(), *_table_8(), *_variants()]
