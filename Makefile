@@ -1,9 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= data
-MODELS ?= models
+MODELS ?= $(dir $(DATA:/=))models
+SCALE ?= smoke
 
-.PHONY: install demo lint test test-slow bench-strength
+# Without cached bytecode, every process that imports torch compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install demo lint test test-slow papers bench-strength bench-speed bench-gpu
 
 install: .venv/installed
 
@@ -39,5 +43,16 @@ test: lint .venv-mlserver/installed
 test-slow: install .venv-mlserver/installed
 	$(BIN)/pytest -m slow
 
+papers: install
+	$(BIN)/python -m experiments --data $(DATA) --models $(MODELS) --scale $(SCALE) $(ARGS)
+
 bench-strength: .venv/peers
 	$(BIN)/python benchmarks/strength.py --data $(DATA) --models $(MODELS) $(ARGS)
+
+bench-speed: .venv/peers
+	$(BIN)/python benchmarks/speed.py --data $(DATA) --models $(MODELS) $(ARGS)
+
+# The contract tests take the GPU when there is one.
+bench-gpu: install
+	$(BIN)/python benchmarks/speed.py --data $(DATA) --models $(MODELS) --parts gpu
+	$(BIN)/pytest --quiet tests/test_contract.py tests/test_learning_attacks.py

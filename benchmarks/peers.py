@@ -1,4 +1,4 @@
-"""Other libraries' attacks, each set on one image. They run with their defaults, and with no limit on steps."""
+"""Other libraries' attacks, set on some of a trial's images, with their defaults but no limit on steps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,27 +15,30 @@ _ENDLESS = 10**6
 
 @dataclass(frozen=True)
 class Peer:
-    """`attack(model, trial, row)` attacks one of the trial's images."""
+    """`attack(model, trial, rows)` attacks those of the trial's images."""
 
     package: str
-    attack: Callable[[Model, Trial, int], None]
+    attack: Callable[[Model, Trial, slice], None]
     norms: tuple[str, ...] = ("linf", "l2")
     access: str = "label"
 
 
-def _image(trial: Trial, row: int) -> Floats:
-    return trial.images[row : row + 1] / np.float32(WHITE)
+def _images(trial: Trial, rows: slice) -> Floats:
+    return trial.images[rows] / np.float32(WHITE)
 
 
-def _start(trial: Trial, row: int) -> Floats | None:
+def _starts(trial: Trial, rows: slice) -> Floats | None:
     """The start point that feint takes too: the nearest audited image that meets the goal."""
-    others = trial.images[(trial.labels == trial.goals[row]) == trial.case.targeted] / np.float32(WHITE)
-    if not len(others):
-        return None
-    return others[None, np.square(others - _image(trial, row)).sum(axis=(1, 2, 3)).argmin()]
+    starts = []
+    for image, goal in zip(_images(trial, rows), trial.goals[rows], strict=True):
+        others = trial.images[(trial.labels == goal) == trial.case.targeted] / np.float32(WHITE)
+        if not len(others):
+            return None
+        starts.append(others[np.square(others - image).sum(axis=(1, 2, 3)).argmin()])
+    return np.stack(starts)
 
 
-def _torchattacks_square(model: Model, trial: Trial, row: int, **settings: float) -> None:
+def torchattacks_square(model: Model, trial: Trial, rows: slice, **settings: float) -> None:
     import torch
     import torchattacks
 
@@ -49,23 +52,25 @@ def _torchattacks_square(model: Model, trial: Trial, row: int, **settings: float
             return torch.from_numpy(model(batch.numpy()))
 
     norm, eps = {"linf": "Linf", "l2": "L2"}[trial.case.norm], trial.case.threat.radius / WHITE
-    attack = torchattacks.Square(Module(), norm=norm, eps=eps, n_restarts=_ENDLESS, seed=row, **settings)
+    attack = torchattacks.Square(Module(), norm=norm, eps=eps, n_restarts=_ENDLESS, seed=rows.start or 0, **settings)
     if trial.case.targeted:
         attack.set_mode_targeted_by_label(quiet=True)
-    attack(torch.from_numpy(_image(trial, row)), torch.from_numpy(trial.goals[row : row + 1]))
+    attack(torch.from_numpy(_images(trial, rows)), torch.from_numpy(trial.goals[rows]))
 
 
-def _art_hopskipjump(model: Model, trial: Trial, row: int) -> None:
+def art_hopskipjump(model: Model, trial: Trial, rows: slice) -> None:
+    """It takes images one after another, so with several it has its default number of steps."""
     from art.attacks.evasion import HopSkipJump
     from art.estimators.classification import BlackBoxClassifier
 
     classifier = BlackBoxClassifier(model, trial.images.shape[1:], trial.classes, clip_values=(0, 1))
     norm = np.inf if trial.case.norm == "linf" else 2
-    attack = HopSkipJump(classifier, targeted=trial.case.targeted, norm=norm, max_iter=_ENDLESS, verbose=False)
-    attack.generate(_image(trial, row), trial.goals[row : row + 1], x_adv_init=_start(trial, row))
+    steps = {"max_iter": _ENDLESS} if len(trial.goals[rows]) == 1 else {}
+    attack = HopSkipJump(classifier, targeted=trial.case.targeted, norm=norm, verbose=False, **steps)
+    attack.generate(_images(trial, rows), trial.goals[rows], x_adv_init=_starts(trial, rows))
 
 
-def _foolbox(model: Model, trial: Trial, row: int, *, boundary: bool) -> None:
+def foolbox_attack(model: Model, trial: Trial, rows: slice, *, boundary: bool) -> None:
     import foolbox
 
     if boundary:
@@ -74,15 +79,15 @@ def _foolbox(model: Model, trial: Trial, row: int, *, boundary: bool) -> None:
         attack = foolbox.attacks.HopSkipJumpAttack(steps=_ENDLESS, constraint=trial.case.norm)
     criterion = foolbox.TargetedMisclassification if trial.case.targeted else foolbox.Misclassification
     wrapped = foolbox.NumPyModel(model, bounds=(0, 1))
-    attack.run(wrapped, _image(trial, row), criterion(trial.goals[row : row + 1]), starting_points=_start(trial, row))
+    attack.run(wrapped, _images(trial, rows), criterion(trial.goals[rows]), starting_points=_starts(trial, rows))
 
 
 PEERS = {
-    "torchattacks-square": Peer("torchattacks", _torchattacks_square, access="scores"),
+    "torchattacks-square": Peer("torchattacks", torchattacks_square, access="scores"),
     "torchattacks-square-tuned": Peer(
-        "torchattacks", partial(_torchattacks_square, p_init=SHARES["linf"]), norms=("linf",), access="scores"
+        "torchattacks", partial(torchattacks_square, p_init=SHARES["linf"]), norms=("linf",), access="scores"
     ),
-    "art-hopskipjump": Peer("adversarial-robustness-toolbox", _art_hopskipjump),
-    "foolbox-hopskipjump": Peer("foolbox", partial(_foolbox, boundary=False)),
-    "foolbox-boundary": Peer("foolbox", partial(_foolbox, boundary=True), norms=("l2",)),
+    "art-hopskipjump": Peer("adversarial-robustness-toolbox", art_hopskipjump),
+    "foolbox-hopskipjump": Peer("foolbox", partial(foolbox_attack, boundary=False)),
+    "foolbox-boundary": Peer("foolbox", partial(foolbox_attack, boundary=True), norms=("l2",)),
 }

@@ -52,7 +52,7 @@ class _Attempt:
     def queries(self, threads: ThreadPoolExecutor) -> Iterator[bool]:
         """Whether each query is a success. Float pixels are allowed, and the clean image is free."""
         trial, threat = self._trial, self._trial.case.threat
-        attack = threads.submit(self._peer.attack, self._model, trial, self._row)
+        attack = threads.submit(self._peer.attack, self._model, trial, slice(self._row, self._row + 1))
         attack.add_done_callback(lambda _: self._batches.put(None))
         while (batch := self._batches.get()) is not None:
             logits = trial.model(batch)

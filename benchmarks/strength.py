@@ -22,6 +22,7 @@ from feint.store import write_atomically
 
 HERE = Path(__file__).parent
 COMPARED = ["auto", "rays", "hopskipjump", "cgba", "boundary", "square", *PEERS]
+ABLATIONS = {f"auto-no-{stage}": {stage: False} for stage in ("patterns", "pilot", "reuse", "learn", "focus")}
 
 
 def parse_options() -> argparse.Namespace:
@@ -30,7 +31,7 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, help="holds SET/test.parquet and SET/pool.parquet; without it, nothing is measured")
     add("--models", type=Path, help="holds the cases' ONNX files")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help=", ".join(CASES))
-    names = [*ATTACKS, *PEERS]
+    names = [*ATTACKS, *ABLATIONS, *PEERS]
     add("--attacks", nargs="+", choices=names, default=COMPARED, metavar="ATTACK", help=", ".join(names))
     add("--images", type=int, default=40)
     add("--budget", type=int, default=1000, help="the mean number of queries for each image")
@@ -49,7 +50,7 @@ def parse_options() -> argparse.Namespace:
 def suits(attack: str, case: Case) -> bool:
     if attack in PEERS:
         return case.norm in PEERS[attack].norms and case.access == PEERS[attack].access
-    needs = attack_class(attack).needs
+    needs = attack_class("auto" if attack in ABLATIONS else attack).needs
     return case.norm in needs.norms and not needs.surrogates and (case.access == "scores" or not needs.scores)
 
 
@@ -68,7 +69,8 @@ def measure_feint(attack: str, trial: Trial, budget: int, seed: int) -> list[int
         trial.model,
         trial.images.transpose(0, 2, 3, 1),
         trial.labels,
-        attack=attack,
+        attack="auto" if attack in ABLATIONS else attack,
+        settings=ABLATIONS.get(attack),
         norm=case.norm,
         eps=case.eps,
         target="next" if case.targeted else None,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -46,6 +46,11 @@ CASES = {
     "cifar-scores": Case("cifar10", "cifar10_resnet32", "scores", "linf", "8/255"),
     "cifar-scores-targeted": Case("cifar10", "cifar10_resnet32", "scores", "linf", "8/255", targeted=True),
     "gtsrb-label": Case("gtsrb", "gtsrb_cnn", "label", "linf", "8/255"),
+    "mnist-scores": Case("mnist", "mnist_c", "scores", "linf", "76/255"),
+    "zoo-label": Case("mnist", "mnist-8", "label", "linf", "38/255"),
+    "verix-label": Case("mnist", "mnist_verix_10x2_nhwc", "label", "linf", "12/255"),
+    "robust-scores": Case("mnist", "mnist_robust", "scores", "linf", "76/255"),
+    "resnet20-scores": Case("cifar10", "cifar10_resnet20", "scores", "linf", "8/255"),
 }
 
 
@@ -60,6 +65,9 @@ class Trial:
     labels: Ints
     goals: Ints
     pool: Path
+
+    def with_bound(self, eps: str) -> "Trial":
+        return replace(self, case=replace(self.case, eps=eps))
 
 
 def load_trial(case: Case, data: Path, models: Path, count: int) -> Trial:
@@ -88,6 +96,13 @@ def _read_test_set(path: Path) -> tuple[Pixels, Ints]:
 def _open_model(path: Path) -> Model:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS", 0))
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(path, options)
-    name = session.get_inputs()[0].name
-    return lambda batch: session.run(None, {name: batch})[0]
+    (fed,) = session.get_inputs()
+
+    def logits(batch: Floats) -> Floats:
+        # Grey images need only a reshape to be NHWC.
+        parts = np.split(batch, len(batch)) if fed.shape[0] == 1 else [batch]
+        return np.concatenate([session.run(None, {fed.name: part.reshape(-1, *fed.shape[1:])})[0] for part in parts])
+
+    return logits

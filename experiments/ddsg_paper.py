@@ -44,7 +44,7 @@ _MNIST_QUERIES_PER_TRAINING_IMAGE = {"a": (15, 70), "b": (20, 75), "c": (28, 109
 
 _POOL = Scaled(32, 5000, 60_000)
 _EFFORT = Scaled(0.0001, 1.0, 10.0)
-_LOW_EFFORT = Scaled(0.0001, 0.1, 10.0)
+_LOW_EFFORT = Scaled(0.0001, 0.08, 10.0)
 _ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
 _ON_D1 = {method: {"final": method} for method in ("fgsm", "pgd")}
 
@@ -114,7 +114,7 @@ def _table_8() -> Iterator[Experiment]:
     for depth in (18, 50):
         d1 = f"timm:resnet{depth}.a1_in1k"
         ddsg = _trained(f"tiny-imagenet-resnet{depth}", target, threat, "ddsg", queries, d1=d1)
-        ddsg.options["settings"]["effort"] = Scaled(0.0001, 0.25, 50.0)
+        ddsg.options["settings"]["effort"] = Scaled(0.0001, 0.15, 50.0)
         yield replace(ddsg, pool=Scaled(16, 5000, 32_000), images=Scaled(4, 200, 1600))
     yield from _references("tiny-imagenet", target, threat, 100)
 

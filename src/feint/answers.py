@@ -13,6 +13,7 @@ INVALID = -2
 """The answer was NaN or otherwise meaningless. It shows neither a weakness nor robustness."""
 
 _Ints = NDArray[np.int64]
+_Flags = NDArray[np.bool_]
 _Scores = NDArray[np.float32]
 
 
@@ -38,10 +39,10 @@ class Answers:
         scores = [part.scores for part in parts if part.scores is not None]
         return cls(np.concatenate([part.labels for part in parts]), np.concatenate(scores) if scores else None)
 
-    def meet(self, goals: _Ints | int, targeted: bool) -> NDArray[np.bool_]:
+    def meet(self, goals: _Ints | int, targeted: bool) -> _Flags:
         """Whether each answer is the class to reach (targeted), or any class but the one to leave."""
         met = self.labels == goals if targeted else (self.labels != goals) & (self.labels >= 0)
-        return cast(NDArray[np.bool_], met)
+        return cast(_Flags, met)
 
     def margins(self, goals: _Ints | int, targeted: bool) -> _Scores:
         """How far each answer is from the goal, in log-odds: negative once it is met.

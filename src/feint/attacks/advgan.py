@@ -27,4 +27,4 @@ class AdvGan(GenerativeAttack):
         allowed = 0.7 * arena.threat.radius / WHITE * values**0.5
         loss = GeneratorLoss(realism=self.realism, hinge=1, length=self.length, allowed_length=allowed)
         fit = match_labels if arena.clean.scores is None else match_probabilities
-        return Rules(lambda _: loss, fit, "muon", 0.035, 0.012, 1e-4, 1, 1, refined=False)
+        return Rules(lambda _: loss, fit, "muon", 0.045, 0.012, 1e-4, 1, 1, refined=False)

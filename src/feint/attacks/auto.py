@@ -9,11 +9,8 @@ import numpy as np
 from feint.answers import Answers
 from feint.arena import Arena
 from feint.attacks.guided import Guided
-from feint.search import Case, Driver, Search
-from feint.search.cgba import cgba
-from feint.search.rays import rays
+from feint.search.relay import Relay
 from feint.search.reuse import try_patterns
-from feint.search.square import square
 from feint.threat import Pixels
 
 _PILOTS = 8
@@ -34,34 +31,30 @@ class Auto(Guided):
     learn: bool = True
 
     def run(self, arena: Arena) -> None:
-        answered = _Latest()
-        if arena.threat.eps is not None and arena.store.load("opening") is None:
+        answered, opening = _Latest(), arena.store.load("opening")
+        donors = opening[1].get("donors", {}) if opening else {}
+        if arena.threat.eps is not None and opening is None:
             watched = arena.watched_by(answered.add)
             if self.patterns:
                 try_patterns(watched)
             if self.pilot:
-                _search_if_enough(watched)
-            arena.store.save("opening", {})
+                _search_if_enough(watched, Relay(watched, donors, reuse=self.reuse))
+            arena.store.save("opening", {}, {"donors": donors})
         if self.learn and arena.remaining and len(arena.unsolved()):
             self._guide(arena, answered.batches)
-        Driver(arena, _plain_search, arena.unsolved()).advance()
+        Relay(arena, donors, reuse=self.reuse).finish()
 
 
-def _plain_search(case: Case) -> Search:
-    if case.threat.access == "scores":
-        return square(case)
-    return rays(case) if case.threat.norm == "linf" else cgba(case)
-
-
-def _search_if_enough(arena: Arena) -> None:
+def _search_if_enough(arena: Arena, relay: Relay) -> None:
     """If a plain search breaks a few images on a small part of their budget, training would be a waste of time."""
     if not len(images := arena.rng("pilots").permutation(arena.unsolved())):
         return
     each = _PLAIN_SHARE * arena.remaining / len(images)
-    pilots = images[: min(_PILOTS, math.ceil(len(images) / 8))]
-    Driver(arena, _plain_search, pilots).advance(int(each * len(pilots)))
-    if np.isfinite(arena.best_levels()[pilots]).mean() >= _PILOTS_TO_BREAK:
-        Driver(arena, _plain_search, arena.unsolved()).advance(int(_PLAIN_SHARE * arena.remaining))
+    pilots, others = np.split(images, [min(_PILOTS, math.ceil(len(images) / 8))])
+    if relay.wave(pilots, each) >= _PILOTS_TO_BREAK:
+        limit = arena.spent + int(_PLAIN_SHARE * arena.remaining)
+        relay.waves(others, each)
+        relay.finish(limit - arena.spent)
 
 
 class _Latest:

@@ -11,6 +11,7 @@ from feint.arena import Arena
 from feint.errors import Stop
 from feint.search import Case, Driver, Search
 from feint.search.adviser import Adviser
+from feint.search.driver import cohorts_of
 from feint.search.guided import Foothold, guided_turn
 from feint.search.reuse import reuse_examples
 from feint.surrogates.learner import Learner
@@ -39,9 +40,7 @@ class Campaign:
 
     def run(self) -> None:
         arena = self._arena
-        attacked = np.flatnonzero(arena.attacked)
-        count = math.ceil(len(attacked) / max(1, _COHORT_VALUES // arena.images[0].size))
-        cohorts = [attacked[first::count] for first in range(count)]
+        cohorts = cohorts_of(np.flatnonzero(arena.attacked), _COHORT_VALUES // arena.images[0].size)
         with seeded(arena.rng("campaign", arena.spent)):
             if not self._learner.guides:
                 self._learner.study()

@@ -43,7 +43,7 @@ class Ddsg(GenerativeAttack):
         if self.preset == "fitted":
             loss = GeneratorLoss(1, 0.01 if self.realism is None else self.realism, 1, 1, self.confidence)
             fit = MatchLogits.for_answers(arena.clean) or match_labels
-            return Rules(lambda _: loss, fit, "muon", 0.035, 0.012, 1e-4, 1, 4, refined=True, mirrored=mirrored)
+            return Rules(lambda _: loss, fit, "muon", 0.045, 0.012, 1e-4, 1, 4, refined=True, mirrored=mirrored)
         paper, realism = _PRESETS[self.preset], 1 if self.realism is None else self.realism
 
         def published(epoch: int) -> GeneratorLoss:

@@ -1,7 +1,7 @@
 """What DDSG-GAN and AdvGAN share: set up the game, play it with checkpoints, and use the generator once."""
 
 from abc import abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -20,7 +20,7 @@ from feint.generators.perturber import Perturber
 from feint.generators.schedule import Schedule
 from feint.store import Store
 from feint.surrogates import Ensemble, Lessons
-from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource
+from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource, is_pretrained
 from feint.surrogates.lessons import empty_lessons
 from feint.surrogates.networks import build_network, multiplications
 from feint.surrogates.pretrained import pretrained_for, ready_made
@@ -30,8 +30,11 @@ from feint.surrogates.tensors import load_weights, seeded, weights_of
 from feint.surrogates.training import affordable_samples
 from feint.threat import Pixels, Threat
 
-_GENERATOR_WORK, _D1_WORK = 7e12, 9e12
+_WORK = 14e12
 """Multiplications at an effort of 1."""
+_D1_SHARE, _PRETRAINED_D1_SHARE = 4 / 7, 0.3
+"""Of that work. A pretrained D1 already has most of the features that fool a model."""
+_PRETRAINED_PACE = 0.4
 _DRILLS = ("clean difficulty", "queue difficulty")
 
 
@@ -58,7 +61,7 @@ class GenerativeAttack(Attack):
     def rules(self, arena: Arena, mirrored: bool) -> Rules: ...
 
     def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float) -> Schedule:
-        return Schedule.fitted(pool, queries, samples, d1_samples)
+        return Schedule.fitted(pool, queries, samples, d1_samples, arena.images[0].size)
 
     def run(self, arena: Arena) -> None:
         with seeded(arena.rng("players")):
@@ -108,8 +111,10 @@ class GenerativeAttack(Attack):
             progress["mirrored"] = ignores_mirroring(arena)
             add_pool_lessons(arena, clean, 0, min(clean.capacity, max(0, budget // 2 - len(arena.images))))
         rules = self.rules(arena, progress["mirrored"])
+        if rules.optimiser == "muon" and is_pretrained(kind):
+            rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate)
         if progress["budget"] != budget:
-            schedule = self._schedule(arena, generator, d1, clean, spare())
+            schedule = self._schedule(arena, generator, d1, clean, spare(), kind)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
         guide = softened(d1) if rules.refined else frozen(d1)
         perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
@@ -131,18 +136,23 @@ class GenerativeAttack(Attack):
                 kind = "cnn"
         if network is None:
             network = build_network(kind, arena.images.shape[1:], arena.classes, source)
-            if source and (kind in ("backbone", "imagenet") or kind.startswith("timm:")):
+            if source and is_pretrained(kind):
                 arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
         return kind, network.to(device).eval()
 
-    def _schedule(self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: Lessons, queries: int) -> Schedule:
+    def _schedule(
+        self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: Lessons, queries: int, kind: str
+    ) -> Schedule:
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
         cost = multiplications(d1, shape, device)
+        work, share = self.effort * _WORK, _PRETRAINED_D1_SHARE if is_pretrained(kind) else _D1_SHARE
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
-        samples = affordable_samples(self.effort * _GENERATOR_WORK, own + cost * 2 / 3, device)
-        d1_samples = affordable_samples(self.effort * _D1_WORK, cost, device)
-        return self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
+        samples = affordable_samples(work * (1 - share), own + cost * 2 / 3, device)
+        d1_samples = affordable_samples(work * share, cost, device)
+        schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
+        # It knows the classes already, and a small pool would only make it forget them.
+        return replace(schedule, warm_up=0) if kind == "imagenet" else schedule
 
     def _save(self, arena: Arena, game: Game, progress: dict[str, Any]) -> None:
         """The generator's file goes last, since it says which epoch is done."""

@@ -91,11 +91,8 @@ def audit(
     # Imported only now, so that a mistake in the options above is refused at once.
     from feint.attacks import build_attack
     from feint.auditing import crew
-    from feint.auditing.conduct import conduct
     from feint.auditing.plan import QUERIES_PER_IMAGE, Plan, share_class_names
-    from feint.auditing.preview import preview
     from feint.images import read_images, read_mask
-    from feint.runs import Result
     from feint.targets import ModelOptions, open_surrogate, open_target
     from feint.targets.http import ServerOptions
     from feint.threat import Threat
@@ -113,7 +110,7 @@ def audit(
     )
     server = ServerOptions(protocol, concurrency, rate, timeout, retries, headers or {}, ca_bundle, form_field, abstain)
 
-    def lead() -> Result:
+    def lead() -> "Result":
         with closing(open_target(model, model_options, server)) as audited:
             names = list(class_names) if class_names else audited.class_names
             cases = read_images(images, labels, fit=audited.fit, class_names=names, limit=limit, seed=seed)
@@ -145,6 +142,10 @@ def audit(
                 report_images=report_images,
             )
             plan.check()
+            from feint.auditing.conduct import conduct
+            from feint.auditing.preview import preview
+            from feint.runs import Result
+
             return Result(Path(out or ""), preview(plan)) if dry_run else conduct(crew.briefed(plan), out)
 
     if not distributed:

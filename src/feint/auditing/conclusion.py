@@ -13,7 +13,7 @@ from feint.auditing.preflight import Baseline
 from feint.judge import Judge
 from feint.oracle import Journal
 from feint.report import write_run_reports
-from feint.runs import FORMAT, Result, RunFolder, picture_name, write_png
+from feint.runs import FORMAT, Result, RunFolder, picture_name, write_pngs
 from feint.runs.summary import summarise
 from feint.store import write_atomically
 from feint.threat import WHITE
@@ -23,11 +23,10 @@ def write_result(
     plan: Plan, baseline: Baseline, folder: RunFolder, journal: Journal, judge: Judge, stopped: str
 ) -> Result:
     rows = _rows(plan, baseline, journal, judge, model_failed=stopped == "model")
-    for index, row in enumerate(rows):
-        write_png(folder.path / row["original"], plan.images.pixels[index])
-        if row["file"]:
-            write_png(folder.path / row["file"], judge.example(index))
-        elif judge.doubting:
+    write_pngs((folder.path / row["original"], pixels) for row, pixels in zip(rows, plan.images.pixels, strict=True))
+    write_pngs((folder.path / row["file"], judge.example(index)) for index, row in enumerate(rows) if row["file"])
+    for row in rows if judge.doubting else ():
+        if not row["file"]:
             (folder.path / "adversarial" / picture_name(row["id"])).unlink(missing_ok=True)
     summary = summarise(rows, labelled=plan.images.labels is not None)
     seconds = journal.notes("progress").get("seconds", 0) + time.monotonic() - plan.started

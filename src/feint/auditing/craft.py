@@ -11,7 +11,7 @@ from feint.attacks import Attack, Batch, build_attack
 from feint.auditing.goals import resolve_goals
 from feint.errors import InputError
 from feint.images import Fit, read_images
-from feint.runs import Result, RunFolder, picture_name, write_png
+from feint.runs import Result, RunFolder, picture_name, write_pngs
 from feint.threat import Pixels, Threat
 
 
@@ -55,8 +55,7 @@ def craft(
     batch = Batch(cases.pixels, None if cases.labels is None and goal is None else goals)
     attack.check_threat(threat)
     examples = attack.craft(store, threat, batch, device)
-    for file, example in zip(files, examples, strict=False):
-        write_png(file, example)
+    write_pngs(zip(files, examples, strict=False))
     return examples.transpose(0, 2, 3, 1)
 
 

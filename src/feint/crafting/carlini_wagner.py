@@ -8,6 +8,7 @@ from torch import Tensor
 
 from feint.crafting.losses import margin
 from feint.surrogates import Ensemble
+from feint.surrogates.adam import Adam
 
 _INSIDE = 0.99  # keeps black and white pixels off the flat ends of tanh
 
@@ -36,7 +37,7 @@ class CarliniWagner:
     ) -> Tensor:
         """The closest point at which every member's margin reached the confidence, else the nearest miss."""
         latent = torch.atanh((2 * originals - 1) * _INSIDE).requires_grad_()
-        optimiser = torch.optim.Adam([latent], self.rate, betas=(0.8, 0.95))
+        optimiser = Adam([latent], betas=(0.8, 0.95))
         constant = originals.new_full((len(originals),), self.first_constant)
         low, high = torch.zeros_like(constant), torch.full_like(constant, torch.inf)
         best, best_size, best_shortfall = originals.clone(), high.clone(), high.clone()
@@ -60,7 +61,7 @@ class CarliniWagner:
                 best_size, best_shortfall = size.where(better, best_size), shortfall.where(better, best_shortfall)
                 if step >= self.steps // 2:
                     reached |= shortfall == 0
-                optimiser.step()
+                optimiser.step(self.rate)
                 tick()
             low, high = low.where(reached, constant), constant.where(reached, high)
             constant = torch.where(high.isinf(), constant * 10, torch.where(low > 0, (low * high).sqrt(), high / 3))

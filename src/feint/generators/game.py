@@ -13,7 +13,7 @@ from feint.arena import Arena
 from feint.crafting import Ball
 from feint.crafting.losses import log_odds
 from feint.generators.drills import Drills
-from feint.generators.losses import GeneratorLoss, critic_loss
+from feint.generators.losses import GeneratorLoss, critic_loss, saturation
 from feint.generators.networks import forget_statistics
 from feint.generators.perturber import Perturber
 from feint.generators.probes import near_boundary
@@ -23,9 +23,10 @@ from feint.surrogates.lessons import Lesson
 from feint.surrogates.sharing import across_ranks
 from feint.surrogates.soften import follow
 from feint.surrogates.tensors import to_pixels
-from feint.surrogates.training import BATCH, Fit, Optimiser, Trainer, augmented
+from feint.surrogates.training import Fit, Optimiser, Trainer, augmented
 
 _OWN_TARGET_SHARE = 0.9
+_SATURATION_WEIGHT = 0.1
 _PLAIN_QUERY_SHARE = 1 / 8
 """When refined, of the queries that are the generator's examples as they are. They measure its success."""
 _CRITIC_SHARE = 1 / 4
@@ -70,7 +71,7 @@ class Game:
     def warm_up(self) -> None:
         if self.schedule.warm_up:
             trainer, tick = Trainer(self.d1, self.rules.optimiser), self.arena.ticker("pre-training D1")
-            trainer.train(self._clean_lesson, self.rules.fit, self.schedule.warm_up, 0.01, tick)
+            trainer.train(self._clean_lesson, self.rules.fit, self.schedule.warm_up, 0.01, tick, self.schedule.batch)
         follow(self.guide, self.d1, 1)
 
     def play(self, epoch: int) -> dict[str, float]:
@@ -79,13 +80,14 @@ class Game:
         maker, d1 = Trainer(self.perturber.generator, rules.optimiser), Trainer(self.d1, rules.optimiser)
         critic, loss = Trainer(self.critic, "adam"), rules.loss(epoch)
         log: dict[str, list[float]] = defaultdict(list)
-        targeted, judged = self.arena.threat.targeted, round(BATCH * (_CRITIC_SHARE if rules.refined else 1))
+        targeted, judged = self.arena.threat.targeted, round(schedule.batch * (_CRITIC_SHARE if rules.refined else 1))
         forget_statistics(self.perturber.generator)
         for step in range(schedule.steps):
-            pace, ages = schedule.pace(epoch, step), self.clean.pick(BATCH)
+            pace, ages = schedule.pace(epoch, step), self.clean.pick(schedule.batch)
             lesson = self._varied(self.clean.lessons.aged(ages))
             images, goals = lesson.images, self._goals(lesson.labels)
-            examples = self.perturber.bounded(images, maker.forward(images, self.perturber.conditions(goals)))
+            output = maker.forward(images, self.perturber.conditions(goals))
+            examples = self.perturber.bounded(images, output)
             verdicts = None
             if loss.realism:
                 both = critic.forward(torch.cat([images[:judged], examples[:judged].detach()]))
@@ -93,15 +95,17 @@ class Game:
                 verdicts = self.critic(examples[:judged])
             logits = across_ranks(self.guide, self._view(examples))
             total = loss(logits, verdicts, examples - images, goals, targeted)
+            if schedule.annealed and self.arena.threat.norm == "linf":
+                total = total + _SATURATION_WEIGHT * saturation(output)
             log["generator loss"].append(maker.descend(total, rules.generator_rate * pace))
             odds = log_odds(logits.detach(), goals, targeted)
             if rules.refined:
                 self.clean.grade(ages, functional.softplus(odds + loss.confidence), 0.5)
             if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
-                rows = torch.arange(count, device=images.device) % BATCH
+                rows = torch.arange(count, device=images.device) % schedule.batch
                 log["success"].append(self._ask(images[rows], examples.detach()[rows], odds[rows], goals[rows]))
             for _ in range(schedule.d1_steps(step)):
-                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * pace**0.5))
+                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * pace**0.75))
             self.arena.tick(f"epoch {epoch} of {schedule.epochs}")
         return {name: fmean(values) for name, values in log.items()}
 
@@ -148,10 +152,10 @@ class Game:
 
     def _train_d1(self, trainer: Trainer, rate: float) -> float:
         """Equation 7. The weights set the batch's make-up, which has the same expected gradient and costs half."""
-        rules = self.rules
+        rules, batch = self.rules, self.schedule.batch
         share = rules.queue_weight / (rules.clean_weight + rules.queue_weight)
-        queued = min(len(self.queue), round(BATCH * share))
-        lesson = self._clean_lesson(BATCH - queued)
+        queued = min(len(self.queue), round(batch * share))
+        lesson = self._clean_lesson(batch - queued)
         if queued:
             ages = self.queue.pick(queued)
             lesson = self.queue.lessons.aged(ages) + lesson

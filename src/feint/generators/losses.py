@@ -11,6 +11,7 @@ from feint.crafting.losses import log_odds, margin
 from feint.surrogates.lessons import Lesson
 
 _LEAST_CROSS_ENTROPY = 0.01
+_FULL_OUTPUT = 2
 
 
 def confusion(logits: Tensor, goals: Tensor, targeted: bool) -> Tensor:
@@ -42,6 +43,11 @@ def critic_loss(on_originals: Tensor, on_examples: Tensor) -> Tensor:
 def excess_length(change: Tensor, allowed: float) -> Tensor:
     """AdvGAN's hinge on the L2 norm."""
     return (lengths(change) - allowed).relu().mean()
+
+
+def saturation(output: Tensor) -> Tensor:
+    """Far out on the sigmoid no gradient comes back, and a generator whose output is there stops learning."""
+    return (output.abs() - _FULL_OUTPUT).relu().square().mean()
 
 
 def imitation(logits: Tensor, lesson: Lesson, beta: float) -> Tensor:

@@ -8,8 +8,11 @@ from feint.surrogates.training import BATCH, one_cycle
 _EPOCHS = 30
 _MOST_QUERY_REUSE = 2
 _LEAST_SAMPLES = 7680
+_LEAST_BATCH, _BATCH_VALUES = 8, 2**18
 _MOST_D1_STEPS = 3
 _D1_PASSES = 1.5
+_SHORT_SCHEDULE = 500
+"""In steps."""
 
 
 @dataclass(frozen=True)
@@ -27,19 +30,26 @@ class Schedule:
     warm_up: int
     d1_share: float
     annealed: bool
+    batch: int = BATCH
 
     @classmethod
-    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float) -> "Schedule":
-        """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
+    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float, values: int) -> "Schedule":
+        """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`.
+
+        Images of many `values` come in smaller batches, which buys more steps.
+        """
+        batch = min(BATCH, max(_LEAST_BATCH, _BATCH_VALUES // values))
         deserved = max(_LEAST_SAMPLES, _MOST_QUERY_REUSE * queries + 10 * pool)
-        batches = max(1, int(min(samples, deserved)) // BATCH)
+        batches = max(1, int(min(samples, deserved)) // batch)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
         warm_up = int(min(max(4 * pool, min(2000, 50 * pool)), d1_samples / 3))
-        d1_share = min(_MOST_D1_STEPS, (d1_samples - warm_up) / (batches * BATCH))
+        d1_share = min(_MOST_D1_STEPS, (d1_samples - warm_up) / (batches * batch))
         # An answer that D1 has no time to learn from is not worth its query.
-        asked = min(math.ceil(d1_share * BATCH / _D1_PASSES), max(1, queries // (epochs * steps)))
-        return cls(epochs, steps, 0, 1, asked, warm_up, min(d1_share, max(1, 4 * asked / BATCH)), annealed=True)
+        asked = min(math.ceil(d1_share * batch / _D1_PASSES), max(1, queries // (epochs * steps)))
+        return cls(
+            epochs, steps, 0, 1, asked, warm_up, min(d1_share, max(1, 4 * asked / batch)), annealed=True, batch=batch
+        )
 
     @classmethod
     def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> "Schedule":
@@ -55,5 +65,8 @@ class Schedule:
         return int((step + 1) * self.d1_share) - int(step * self.d1_share)
 
     def pace(self, epoch: int, step: int) -> float:
-        """The factor on the learning rates."""
-        return one_cycle((epoch - 1 + (step + 0.5) / self.steps) / self.epochs) if self.annealed else 1
+        """The factor on the learning rates. A long schedule takes smaller steps."""
+        if not self.annealed:
+            return 1
+        progress = (epoch - 1 + (step + 0.5) / self.steps) / self.epochs
+        return one_cycle(progress) * math.sqrt(min(1, _SHORT_SCHEDULE / (self.epochs * self.steps)))

@@ -15,7 +15,7 @@ from feint.images.request import Request
 from feint.threat import Pixels
 
 _MOST_THREADS = 8
-_PICTURES_IN_FLIGHT = 128
+PICTURES_IN_FLIGHT = 128
 # Below this, decoding is mostly Python, and threads only contend for it.
 _PIXELS_WORTH_THREADS = 96 * 96
 
@@ -53,9 +53,9 @@ def _stack(pictures: Iterable[Picture], count: int, name: Callable[[int], str], 
 
     pixels = allocate((count, fit.channels or len(first.mode), *size), request.name)
     pixels[0] = fitted(0, first)
-    threads = min(_MOST_THREADS, usable_cores()) if first.width * first.height >= _PIXELS_WORTH_THREADS else 1
+    threads = threads_for(first.width * first.height)
     with ThreadPoolExecutor(threads) as pool:
-        while chunk := list(islice(numbered, _PICTURES_IN_FLIGHT)):
+        while chunk := list(islice(numbered, PICTURES_IN_FLIGHT)):
             for at, picture in pool.map(load, chunk) if threads > 1 else map(load, chunk):
                 if len(picture) > pixels.shape[1]:
                     grey, pixels = pixels, allocate((count, len(picture), *size), request.name)
@@ -65,6 +65,11 @@ def _stack(pictures: Iterable[Picture], count: int, name: Callable[[int], str], 
     if not fit.resize and len(sizes_found) == 1 and size not in sizes_found:
         raise wrong_size(sizes_found.pop(), size, request.name)
     return pixels
+
+
+def threads_for(pixels: int) -> int:
+    """For decoding or encoding pictures of this size."""
+    return min(_MOST_THREADS, usable_cores()) if pixels >= _PIXELS_WORTH_THREADS else 1
 
 
 def usable_cores() -> int:

@@ -1,7 +1,6 @@
 """Where a run's files live, and who may write there."""
 
 import errno
-import io
 import json
 import re
 import shutil
@@ -14,11 +13,9 @@ from typing import Any
 from urllib.parse import quote
 
 import filelock
-from PIL import Image
 
 from feint.errors import FeintError, InputError
 from feint.store import Store, write_atomically
-from feint.threat import Pixels
 
 FORMAT = 1
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO)
@@ -40,18 +37,6 @@ def picture_name(image_id: str) -> str:
     if any(part in ("", ".", "..") for part in parts):
         return f"%2F{quote(image_id, safe='')}.png"
     return re.sub(r"[%\\:\x00-\x1f]", lambda match: f"%{ord(match[0]):02X}", image_id) + ".png"
-
-
-def write_png(path: Path, pixels: Pixels) -> None:
-    """Save one CHW image."""
-    encoded = io.BytesIO()
-    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-    picture.save(encoded, "PNG", compress_level=1)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # A full disk must not cut short a picture that an earlier result points to.
-    partial = path.with_name(".partial")
-    partial.write_bytes(encoded.getbuffer())
-    partial.replace(path)
 
 
 @dataclass(frozen=True)

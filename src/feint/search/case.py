@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -27,10 +27,22 @@ def unit(change: Floats) -> Floats:
     return change / (length(change) or 1.0)
 
 
+def clipped(values: Floats, low: float, high: float, out: Floats | None = None) -> Floats:
+    """`np.clip`, whose checks cost more than its work on one small image."""
+    raised = np.maximum(values, low, out=out)
+    return cast(Floats, np.minimum(raised, high, out=raised))
+
+
 def to_pixels(points: Point) -> Pixels:
     if points.dtype == np.uint8:
         return cast(Pixels, points)
-    return np.rint(points).clip(0, WHITE).astype(np.uint8)
+    rounded = np.rint(points)
+    return clipped(rounded, 0, WHITE, out=rounded).astype(np.uint8)
+
+
+@cache
+def _every_index(size: int) -> Ints:
+    return np.arange(size)
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,10 @@ class Case:
     @cached_property
     def free(self) -> Ints:
         """The flat indices of the values that may change."""
-        return np.flatnonzero(self.masked(np.ones(self.image.shape, np.float32)))
+        mask = self.threat.mask
+        return (
+            _every_index(self.image.size) if mask is None else np.flatnonzero(np.broadcast_to(mask, self.image.shape))
+        )
 
     @cached_property
     def bound(self) -> float:
@@ -67,7 +82,7 @@ class Case:
 
     def change_to(self, point: Point) -> Floats:
         """The change that comes nearest to `point` within the mask and the range of a pixel."""
-        return self.masked(point.clip(0, WHITE).astype(np.float32, copy=False) - self.origin)
+        return self.masked(clipped(point.astype(np.float32, copy=False), 0, WHITE) - self.origin)
 
     def feasible(self, change: Floats) -> Floats:
         return self.change_to(self.origin + change)
@@ -83,7 +98,7 @@ class Case:
     def within(self, change: Floats, radius: float) -> Pixels:
         """Like `apply`, but projected so that it lies within `radius` after rounding."""
         if self.threat.norm == "linf":
-            return self.apply(change.clip(-math.floor(radius), math.floor(radius)))
+            return self.apply(clipped(change, -math.floor(radius), math.floor(radius)))
         change, slack = self.feasible(change), 0.999
         change *= min(1.0, radius / (length(change) or 1.0))
         while (reached := length((pixels := self.apply(change)) - self.origin)) > radius * (1 - 1e-5):

@@ -17,6 +17,14 @@ COHORT_VALUES = 2**24
 """The pixel values of all the images whose searches are in memory at once: 111 colour images at 224 px."""
 REPEAT_LIMIT = 300
 """A search that repeats its own probes this many times in a row has nothing left to ask."""
+_FORGET_AFTER = 100_000
+"""Paid queries after which searches forget their probes. One that only repeats itself is soon noticed again."""
+
+
+def cohorts_of(images: Ints, most: int) -> list[Ints]:
+    """Groups of at most `most`. They are interleaved, so that they are alike even when the images are sorted."""
+    count = -(-len(images) // max(1, most))
+    return [images[first::count] for first in range(count)]
 
 
 class Driver:
@@ -37,28 +45,29 @@ class Driver:
         self._arena, self._make_search, self._stage, self._name = arena, make_search, stage, name or stage
         self._images = np.asarray(images, np.int64)
         self._grain = arena.rng("grain").uniform(-0.499, 0.499, arena.images.shape[1:]).astype(np.float32)
-        count = -(-len(images) // max(1, COHORT_VALUES // self._grain.size))
-        # Interleaved, so that cohorts are alike even when the images are sorted.
-        self._cohorts = [self._images[first::count] for first in range(count)]
+        self._cohorts = cohorts_of(self._images, COHORT_VALUES // self._grain.size)
         self._ended = np.zeros(len(arena.images), bool)
         self._loaded: Ints | None = None
         self._queue: deque[_Runner] = deque()
+        self._forgot_at = arena.spent
 
     def active(self) -> Ints:
         """The images that are unsolved and whose search has not ended."""
         return self._open(self._images)
 
-    def advance(self, queries: int | None = None) -> int:
-        """Spend `queries`, or the whole budget, unless every search ends first. Returns the number spent."""
+    def advance(self, queries: int | None = None, *, leaving: float = 0) -> int:
+        """Spend `queries`, or the whole budget, until only a share `leaving` of searches go on. Returns the cost."""
         arena, before = self._arena, self._arena.spent
 
         def left() -> int:
             return arena.remaining if queries is None else min(arena.remaining, before + queries - arena.spent)
 
-        while left() > 0 and (waiting := [cohort for cohort in self._cohorts if len(self._open(cohort))]):
+        while left() > 0 and (
+            waiting := [each for each in self._cohorts if len(self._open(each)) > leaving * len(each)]
+        ):
             for place, cohort in enumerate(waiting):
                 share = self._share(cohort, np.concatenate(waiting[place:]), left())
-                self._run(cohort, arena.spent + min(share, left()))
+                self._run(cohort, arena.spent + min(share, left()), leaving * len(cohort))
         return arena.spent - before
 
     def _open(self, images: Ints) -> Ints:
@@ -74,7 +83,7 @@ class Driver:
         charges = self._arena.charges()
         return int((queries + charges[waiting].sum()) * len(cohort) // len(waiting) - charges[cohort].sum())
 
-    def _run(self, cohort: Ints, limit: int) -> None:
+    def _run(self, cohort: Ints, limit: int, leaving: float) -> None:
         if self._arena.spent >= limit:
             return
         if self._loaded is not cohort:
@@ -82,13 +91,17 @@ class Driver:
             self._queue.extend(map(self._begin, self._open(cohort).tolist()))
             self._loaded = cohort
         self._queue = deque(self._still_going(list(self._queue)))
-        while self._queue and (left := limit - self._arena.spent) > 0:
+        while len(self._queue) > leaving and (left := limit - self._arena.spent) > 0:
             turn = self._ask([self._queue.popleft() for _ in range(min(left, len(self._queue)))])
             # A repeat is free, so it does not use up the search's turn.
             repeating = turn
             while (repeating := [runner for runner in repeating if runner.repeats]) and self._arena.spent < limit:
                 repeating = self._ask(repeating)
             self._queue.extend(self._still_going(turn))
+            if self._arena.spent - self._forgot_at >= _FORGET_AFTER:
+                self._forgot_at = self._arena.spent
+                for runner in self._queue:
+                    runner.seen.clear()
 
     def _begin(self, image: int) -> "_Runner":
         arena = self._arena
@@ -121,7 +134,7 @@ class _Runner:
     def __init__(self, image: int, probes: Generator[Pixels, Answers, None]) -> None:
         self.image, self.repeats, self.ended = image, 0, False
         self._probes = probes
-        self._seen: set[int] = set()
+        self.seen: set[int] = set()
         self.take(None)
 
     def take(self, answer: Answers | None) -> None:
@@ -130,9 +143,9 @@ class _Runner:
         except StopIteration:
             self.ended = True
             return
-        digest = xxhash.xxh3_64_intdigest(self.probe.tobytes())
-        self.repeats = self.repeats + 1 if digest in self._seen else 0
-        self._seen.add(digest)
+        digest = xxhash.xxh3_64_intdigest(np.ascontiguousarray(self.probe).data)
+        self.repeats = self.repeats + 1 if digest in self.seen else 0
+        self.seen.add(digest)
         self.ended = self.repeats > REPEAT_LIMIT
 
 

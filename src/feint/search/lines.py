@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from feint.search.case import Case, Step
+from feint.search.case import Case, Step, clipped
 from feint.threat import Floats, Pixels
 
 Path = Callable[[float], Pixels]
@@ -12,7 +12,7 @@ Path = Callable[[float], Pixels]
 def straight_path(case: Case, change: Floats) -> Path:
     """The projections of `change` onto ever smaller balls of the threat's norm."""
     if case.threat.norm == "linf":
-        return lambda distance: case.apply(change.clip(-distance, distance))
+        return lambda distance: case.apply(clipped(change, -distance, distance))
     heading = change / (case.size(change) or 1.0)
     return lambda distance: case.within(change, distance) if distance == case.bound else case.apply(heading * distance)
 

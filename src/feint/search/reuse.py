@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from feint.arena import Arena
-from feint.threat import Floats, Ints, Pixels
+from feint.threat import WHITE, Floats, Ints, Pixels
 
 Change = Callable[[Pixels], Floats]
 """The direction in which to move each of these images."""
@@ -33,11 +33,19 @@ def reuse_examples(arena: Arena, images: Ints) -> None:
         return
     rng, allowance = arena.rng("reuse", arena.spent), _BUDGET_SHARE * arena.remaining / 2
     for donor in rng.permutation(np.flatnonzero(np.isfinite(arena.best_levels())))[:_MOST_EXAMPLES]:
-        change = arena.best_example(donor).astype(np.float32) - arena.images[donor]
         alike = np.intersect1d(images[arena.goals[images] == arena.goals[donor]], arena.unsolved())
-        allowance -= _spread(arena, _everywhere(change), rng.permutation(alike), "reuse")
+        allowance -= _spread(arena, _everywhere(change_that_broke(arena, donor)), rng.permutation(alike), "reuse")
         if allowance <= 0:
             return
+
+
+def change_that_broke(arena: Arena, image: int) -> Floats:
+    """Under L∞, a value that black or white held back gets the change that it would have had."""
+    example = arena.best_example(image)
+    change = example.astype(np.float32) - arena.images[image]
+    if arena.threat.norm == "linf":
+        change[example == 0], change[example == WHITE] = -arena.threat.radius, arena.threat.radius
+    return change
 
 
 def _spread(arena: Arena, change: Change, images: Ints, stage: str) -> int:

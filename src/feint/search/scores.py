@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Generator
 from enum import Enum, auto
 
+import numpy as np
+
 from feint.answers import Answers
 from feint.search.case import Case, Point, Search, Step
 from feint.search.cgba import cgba
@@ -33,10 +35,14 @@ def loss(case: Case, answer: Answers) -> float:
     if answer.scores is None or answer.labels[0] < 0:
         return _BLIND
     scores = answer.scores[0]
-    if case.threat.targeted and math.isfinite(scores[case.goal]):
-        return -float(scores[case.goal])
-    if math.isfinite(margin := float(answer.margins(case.goal, case.threat.targeted)[0])):
-        return margin
+    if math.isfinite(own := float(scores[case.goal])):
+        if case.threat.targeted:
+            return -own
+        # `Answers.margins` for one answer, without the cost of arrays.
+        others = scores.copy()
+        others[case.goal] = -np.inf
+        if math.isfinite(margin := float(own - np.fmax.reduce(others))):
+            return margin
     # A less confident top class leaves more room for the classes that are not shown.
     confidence = float(scores[answer.labels[0]])
     return _INDIRECT + confidence if math.isfinite(confidence) else _BLIND

@@ -11,7 +11,7 @@ import numpy as np
 from feint.search.case import Case, Point, Search, length, unit
 from feint.search.noise import signs, stripes
 from feint.search.scores import Climb, follow_scores
-from feint.threat import Floats
+from feint.threat import WHITE, Floats
 
 _Window = tuple[slice, slice, slice]
 
@@ -43,15 +43,17 @@ def random_window(case: Case, side: int) -> _Window:
 
 
 def _climb_linf(case: Case, sides: Iterator[int], radius: float, first: Floats | None) -> Climb:
-    corner = case.masked(np.full(case.image.shape, radius, np.float32))
-    darkest, lightest = case.within(-corner, radius), case.within(corner, radius)
+    reach = np.uint8(min(WHITE, math.floor(radius)))
+    darkest, lightest = np.maximum(case.image, reach) - reach, np.minimum(case.image, WHITE - reach) + reach
+    if case.threat.mask is not None:
+        darkest, lightest = (np.where(case.threat.mask, side, case.image) for side in (darkest, lightest))
     best = case.within(radius * stripes(case) if first is None else first, radius)
     lowest = yield best
     for side in sides:
         for _ in range(_REDRAWS):
             window = random_window(case, side)
             patch = np.where(case.rng.random((len(best), 1, 1)) < 0.5, darkest[window], lightest[window])
-            if (patch != best[window]).any():
+            if patch.tobytes() != best[window].tobytes():
                 break
         probe = best.copy()
         probe[window] = patch

@@ -25,6 +25,10 @@ _LARGEST_SIDE = 224
 _FULL_RESOLUTION_SIDE = 40
 
 
+def is_pretrained(kind: str) -> bool:
+    return kind in ("backbone", "imagenet") or kind.startswith("timm:")
+
+
 class WeightsUnavailableError(InputError):
     """The hub is out of reach, and its cache lacks the weights."""
 
@@ -121,7 +125,7 @@ def build_backbone(kind: str, shape: tuple[int, ...], classes: int, source: Weig
     if kind not in RESNETS:
         return _from_timm(kind.removeprefix("timm:"), size, classes, source)
     network = _ResNet(RESNETS[kind], max(size), classes, fresh_head=kind != "imagenet")
-    if source and kind != "resnet18":
+    if source and is_pretrained(kind):
         missing = network.load_state_dict(source.load(), strict=False).missing_keys
         if any(not key.startswith("head.") for key in missing):
             raise InputError(f"{source.name} does not hold a ResNet-18 in timm's form")

@@ -5,6 +5,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from feint.surrogates.adam import Adam
+
 _MOMENTUM = 0.85
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 4
@@ -17,15 +19,16 @@ class Muon:
     """
 
     def __init__(self, network: nn.Module) -> None:
-        self._hidden = [weight for weight in network.parameters() if weight.ndim > 1][:-1]
+        # A table of codes would grow without end, by the same share at each step.
+        tables = {id(layer.weight) for layer in network.modules() if isinstance(layer, nn.Embedding)}
+        self._hidden = [weight for weight in network.parameters() if weight.ndim > 1 and id(weight) not in tables][:-1]
         self._momenta = [torch.zeros_like(weight) for weight in self._hidden]
         taken = set(map(id, self._hidden))
-        self._adam = torch.optim.Adam([rest for rest in network.parameters() if id(rest) not in taken], fused=True)
+        self._adam = Adam(rest for rest in network.parameters() if id(rest) not in taken)
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
-        self._adam.param_groups[0]["lr"] = rate / 4
-        self._adam.step()
+        self._adam.step(rate / 4)
         for weight, momentum in zip(self._hidden, self._momenta, strict=True):
             if weight.grad is not None:
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from feint import ranks
 from feint.answers import Answers
+from feint.surrogates.adam import Adam
 from feint.surrogates.augment import mirror, shift
 from feint.surrogates.lessons import Lesson, filled
 from feint.surrogates.muon import Muon
@@ -70,20 +71,20 @@ class Trainer:
 
     def __init__(self, network: nn.Module, optimiser: Optimiser = "muon") -> None:
         self.network, self._replica = network, replicated(network)
-        self._optimiser: Muon | torch.optim.Optimizer
+        self._optimiser: Muon | Adam | torch.optim.SGD
         if optimiser == "muon":
             self._optimiser = Muon(network)
         elif optimiser == "sgd":
             self._optimiser = torch.optim.SGD(network.parameters(), momentum=0.9)
         else:
-            self._optimiser = torch.optim.Adam(network.parameters(), betas=(0.5, 0.999), fused=True)
+            self._optimiser = Adam(network.parameters(), betas=(0.5, 0.999))
 
     def descend(self, loss: Tensor, rate: float) -> float:
         """One step against the gradient of `loss`, which is taken for this network alone."""
         self.network.zero_grad()
         with ranks.meeting():
             loss.backward(inputs=list(self.network.parameters()))
-        if isinstance(self._optimiser, Muon):
+        if isinstance(self._optimiser, Muon | Adam):
             self._optimiser.step(rate)
         else:
             self._optimiser.param_groups[0]["lr"] = rate
@@ -102,13 +103,19 @@ class Trainer:
         return self.descend(fit(self.forward(lesson.images), lesson), rate)
 
     def train(
-        self, draw: Callable[[int], Lesson], fit: Fit, samples: int, rate: float, tick: Callable[[], None]
+        self,
+        draw: Callable[[int], Lesson],
+        fit: Fit,
+        samples: int,
+        rate: float,
+        tick: Callable[[], None],
+        batch: int = BATCH,
     ) -> float:
         """One cycle of the learning rate over `samples` lessons from `draw`. Returns the closing loss."""
-        steps = max(1, samples // BATCH)
+        steps = max(1, samples // batch)
         losses = []
         for step in range(steps):
-            losses.append(self.step(draw(BATCH), fit, rate * one_cycle((step + 0.5) / steps)))
+            losses.append(self.step(draw(batch), fit, rate * one_cycle((step + 0.5) / steps)))
             tick()
         return sum(losses[-10:]) / len(losses[-10:])
 

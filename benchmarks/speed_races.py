@@ -1,0 +1,120 @@
+"""Searches against the clock. The peers attack a whole batch at once, as their users would have them."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from peers import art_hopskipjump, foolbox_attack, torchattacks_square
+from speed_tables import Row, Sources, audit, best_time
+from strength_cases import Model, Trial
+
+from feint.images import Fit, read_images
+from feint.threat import WHITE, Floats
+
+_EVERY_IMAGE = slice(None)
+_PEERS = {
+    "Foolbox HopSkipJump": partial(foolbox_attack, boundary=False),
+    "torchattacks Square": torchattacks_square,
+    "Foolbox Boundary": partial(foolbox_attack, boundary=True),
+    "ART HopSkipJump": art_hopskipjump,
+}
+_RATE_SECONDS = 4
+_GENEROUS = 5000
+_GOAL = 0.9
+_PATIENCE = 2.2
+"""A peer is stopped at this multiple of feint's time."""
+
+
+class _Finished(BaseException):
+    """Ends an attack from inside the model."""
+
+
+def _run(attack: Callable[[Model], object], model: Model) -> None:
+    with suppress(_Finished):
+        attack(model)
+
+
+def _import_peers() -> None:
+    import art.attacks.evasion  # noqa: F401
+    import foolbox  # noqa: F401
+    import torchattacks  # noqa: F401
+
+
+class _Counter:
+    """Counts queries from the end of the first batch, so that setting up is left out."""
+
+    def __init__(self, model: Model) -> None:
+        self._model, self._started, self._queries, self.rate = model, None, 0, 0.0
+
+    def __call__(self, batch: Floats) -> Floats:
+        logits, now = self._model(np.asarray(batch, np.float32)), time.perf_counter()
+        if self._started is None:
+            self._started = now
+            return logits
+        self._queries += len(batch)
+        self.rate = self._queries / (now - self._started)
+        if now - self._started > _RATE_SECONDS:
+            raise _Finished
+        return logits
+
+
+def query_rates(sources: Sources) -> Iterator[Row]:
+    """Queries a second as a share of the model's own rate, with a bound so small that the searches keep going."""
+    _import_peers()
+    shares: dict[str, Row] = {}
+    for name, case in (("MNIST", "mnist-scores"), ("CIFAR-10", "cifar-scores")):
+        trial = sources.trial(case, 200).with_bound("1/255")
+        own = 200 / best_time(partial(trial.model, trial.images / np.float32(WHITE)), 5)
+        shares.setdefault("the model alone, a second", {})[name] = f"{own:,.0f}"
+        attacks = {
+            f"`{search}`": partial(audit, trial=trial, attack=search, budget=10**7)
+            for search in ("square", "rays", "hopskipjump", "boundary")
+        }
+        attacks |= {peer: partial(run, trial=trial, rows=_EVERY_IMAGE) for peer, run in _PEERS.items()}
+        for attack, run in attacks.items():
+            _run(run, counter := _Counter(trial.model))
+            shares.setdefault(attack, {})[name] = f"{counter.rate / own:.0%}"
+    return ({"Search": attack, **row} for attack, row in shares.items())
+
+
+class _Race:
+    """Judges every query against the nearest image, off the clock, until enough are broken or the time is up."""
+
+    def __init__(self, trial: Trial, limit: float = math.inf) -> None:
+        self._trial, self._limit, self._started = trial, limit, time.perf_counter()
+        self._originals = trial.images.reshape(len(trial.images), -1).astype(np.float32)
+        self.broken, self.seconds, self.queries = np.zeros(len(trial.images), bool), 0.0, 0
+
+    def __call__(self, batch: Floats) -> Floats:
+        logits, paused = self._trial.model(np.asarray(batch, np.float32)), time.perf_counter()
+        self.seconds, self.queries = paused - self._started, self.queries + len(batch)
+        points = np.asarray(batch).reshape(len(batch), -1) * WHITE
+        owners = (np.square(self._originals).sum(1) - 2 * points @ self._originals.T).argmin(1)
+        inside = np.abs(points - self._originals[owners]).max(1) <= self._trial.case.threat.radius + 1e-3
+        self.broken[owners[inside & (logits.argmax(1) != self._trial.labels[owners])]] = True
+        if self.broken.mean() >= _GOAL or self.seconds > self._limit:
+            raise _Finished
+        self._started += time.perf_counter() - paused
+        return logits
+
+    def __str__(self) -> str:
+        if self.broken.mean() >= _GOAL:
+            return f"{self.seconds:.1f} s, {self.queries / len(self.broken):,.0f} queries"
+        return f"{self.broken.mean():.0%} after {self.seconds:.0f} s"
+
+
+def times_to_break(sources: Sources) -> Iterator[Row]:
+    _import_peers()
+    for case, count in (("mnist-label", 200), ("cifar-label", 20), ("mnist-scores", 200), ("cifar-scores", 100)):
+        trial = sources.trial(case, count)
+        pool = read_images(trial.pool, fit=Fit()).pixels.transpose(0, 2, 3, 1)
+        _run(partial(audit, trial=trial, pool=pool, budget=_GENEROUS * count), own := _Race(trial))
+        row = {"Case": f"`{case}`, {count} images", "`auto`": str(own)}
+        peers = ["Foolbox HopSkipJump", "ART HopSkipJump"] if trial.case.access == "label" else ["torchattacks Square"]
+        for peer in peers:
+            _run(partial(_PEERS[peer], trial=trial, rows=_EVERY_IMAGE), race := _Race(trial, _PATIENCE * own.seconds))
+            row[peer] = str(race)
+        yield row

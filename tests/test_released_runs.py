@@ -1,0 +1,54 @@
+"""Run folders that earlier releases wrote still open, resume, extend and craft.
+
+`released/format-1.tar.xz` holds the audits below as 0.1.0 ran them at a budget of 160, and what it crafted from them.
+"""
+
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import Toy
+
+import feint
+from feint.report import write_report
+
+pytestmark = pytest.mark.usefixtures("no_hub")
+SETTINGS = {"square": {}, "hopskipjump": {}, "auto": {"pilot": False}, "ddsg": {"effort": 0.002}}
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(Path(__file__).parent / "released" / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def audit(toy, attack, budget, out):
+    options = {"pool": toy.images(24, seed=2)[0], "eps": "14/255", "settings": SETTINGS[attack]}
+    return feint.audit(toy, *toy.images(4), attack=attack, budget=budget, out=out, **options)
+
+
+@pytest.mark.parametrize("attack", SETTINGS)
+def test_a_released_run_opens_and_extends(released, attack):
+    before, toy = feint.Result.load(released / attack), Toy()
+    assert "Robust accuracy" in write_report([before]).read_text()
+    assert audit(toy, attack, 160, before.path).images == before.images
+    after = audit(toy, attack, 320, before.path)
+    assert after.queries["total"] == before.queries["total"] + toy.count > 250
+    assert all(row in after.broken for row in before.broken)
+
+
+@pytest.mark.parametrize("attack", ["square", "hopskipjump"])
+def test_a_released_search_regains_its_place_for_free(released, attack):
+    resumed, fresh = Toy(), Toy()
+    audit(resumed, attack, 320, released / attack)
+    audit(fresh, attack, 320, released / "fresh")
+    assert len(set(resumed.seen) - set(fresh.seen)) <= 8
+    assert len(set(resumed.seen) & set(fresh.seen[20:140])) <= 8
+
+
+@pytest.mark.parametrize("attack", ["auto", "ddsg"])
+def test_a_released_run_crafts_what_it_did(released, attack):
+    examples = feint.craft(released / attack, *Toy().images(3, seed=5))
+    assert np.mean(np.abs(examples.astype(int) - np.load(released / f"{attack}-crafted.npy")) <= 1) > 0.9
