@@ -93,3 +93,11 @@ def test_a_bad_setting_is_refused_by_name(setting):
 
 def test_everything_exported_exists():
     assert all(callable(getattr(feint, name)) for name in feint.__all__)
+
+
+def test_ctrl_c_is_not_taken_for_a_failed_gate(monkeypatch):
+    def interrupted(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("feint.auditing.verify.verify", interrupted)
+    assert CliRunner().invoke(app, ["verify", "run", "model.onnx"]).exit_code == 130

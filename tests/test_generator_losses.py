@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from feint.generators import losses
+from feint.generators.losses import saturation
 from feint.generators.schedule import Schedule
 from feint.surrogates.lessons import Lesson
 
@@ -64,3 +65,7 @@ def test_dast_losses():
 def test_the_published_schedule_asks_every_interval_after_pretraining():
     schedule = Schedule.published(pool=640, queries=3 * 640, pretraining=20, interval=20)
     assert [epoch for epoch in range(1, schedule.epochs + 1) if schedule.asks_in(epoch)] == [40, 60, 80]
+
+
+def test_saturation_counts_only_what_lies_beyond_two():
+    assert saturation(torch.tensor([0.0, 2.0, -3.0, 5.0])).item() == pytest.approx((1 + 9) / 4)

@@ -35,6 +35,16 @@ def test_craft_breaks_new_images_without_a_query(attack, tmp_path):
         feint.craft(result, images, out=tmp_path)
 
 
+def test_craft_can_change_how_it_crafts_and_nothing_else():
+    toy = Toy()
+    result, (images, labels) = audit(toy, attack="ddsg", budget=400), toy.images(12, seed=5)
+    on_d1 = feint.craft(result, images, labels, settings={"final": "fgsm"})
+    assert set(np.unique(np.abs(on_d1.astype(int) - images))) <= {0, 48}
+    assert not np.array_equal(on_d1, feint.craft(result, images, labels))
+    with pytest.raises(feint.InputError, match="queue had its effect in training"):
+        feint.craft(result, images, settings={"queue": 5})
+
+
 def test_a_run_that_learnt_nothing_cannot_craft():
     toy = Toy()
     with pytest.raises(feint.InputError, match="square learns nothing"):

@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 from toys import Toy
 
 from feint import Answers, InputError
+from feint.generators.drills import Drills
 from feint.store import Store
 from feint.surrogates import Ensemble, Lessons
+from feint.surrogates.adam import Adam
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.choosing import jacobian_queries, linear_queries
 from feint.surrogates.lessons import Lesson, filled
@@ -117,3 +119,26 @@ def test_jacobian_steps_up_the_labels_output_and_linear_steps_down_it():
     for towards_class in (False, True):
         queries = linear_queries(ensemble, lesson, 20 / 255, towards_class=towards_class, signed=True)
         assert np.array_equal(queries[0][differ], 100 - uphill)
+
+
+def test_adam_takes_the_steps_of_torchs_own():
+    torch.manual_seed(0)
+    ours = torch.randn(4, 3, requires_grad=True)
+    theirs = ours.detach().clone().requires_grad_()
+    adam, reference = Adam([ours], betas=(0.5, 0.9)), torch.optim.Adam([theirs], 0.1, betas=(0.5, 0.9))
+    for _ in range(5):
+        ours.grad = theirs.grad = torch.randn(4, 3)
+        adam.step(0.1)
+        reference.step()
+    assert torch.allclose(ours, theirs, atol=1e-6)
+
+
+def test_drills_favour_hard_lessons_and_follow_the_queue_as_it_wraps():
+    torch.manual_seed(0)
+    drills = Drills(Lessons((1, 1, 1), 9, torch.device("cpu"), 4, scores=False), untried=0.0)
+    drills.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([0, 1, 2])))
+    drills.grade(torch.tensor([0]), torch.tensor([1.0]), 1)
+    drills.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([3, -1, 4])))
+    labels = drills.lessons.aged(drills.pick(1000)).labels
+    assert set(labels.tolist()) == {1, 2, 3, 4}
+    assert (labels == 2).float().mean() > 0.85

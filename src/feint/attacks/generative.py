@@ -32,9 +32,9 @@ from feint.threat import Pixels, Threat
 
 _WORK = 14e12
 """Multiplications at an effort of 1."""
-_D1_SHARE, _PRETRAINED_D1_SHARE = 4 / 7, 0.3
-"""Of that work. A pretrained D1 already has most of the features that fool a model."""
+_D1_SHARE = 4 / 7
 _PRETRAINED_PACE = 0.4
+_LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
 _DRILLS = ("clean difficulty", "queue difficulty")
 
 
@@ -67,7 +67,7 @@ class GenerativeAttack(Attack):
         with seeded(arena.rng("players")):
             game, progress = self._set_up(arena)
             if len(game.clean) and not progress["begun"]:
-                game.warm_up()
+                game.warm_up(self._wave_queries(arena, game))
         for epoch in range(progress["epoch"] + 1, game.schedule.epochs + 1 if len(game.clean) else 0):
             with seeded(arena.rng("epoch", progress["budget"], epoch)):
                 log = game.play(epoch)
@@ -79,6 +79,12 @@ class GenerativeAttack(Attack):
             Transfer(method=self.final, tries=1).transfer(arena, game.perturber.surrogate)
         elif len(images := arena.unsolved()):
             arena.ask(game.perturber(arena.images[images], arena.goals[images]), images, "generate")
+
+    def _wave_queries(self, arena: Arena, game: Game) -> int:
+        """A pretrained D1 is blind to the finest waves, to which many models fall."""
+        queries = min(_MOST_WAVE_QUERIES, game.spare() // 10, int(self.effort * 4 * _MOST_WAVE_QUERIES))
+        suited = game.rules.refined and not arena.threat.targeted and is_pretrained(game.perturber.surrogate.names[0])
+        return queries if suited and queries >= _LEAST_WAVE_QUERIES else 0
 
     def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
         if self.final != "generator":
@@ -146,10 +152,9 @@ class GenerativeAttack(Attack):
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
         cost = multiplications(d1, shape, device)
-        work, share = self.effort * _WORK, _PRETRAINED_D1_SHARE if is_pretrained(kind) else _D1_SHARE
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
-        samples = affordable_samples(work * (1 - share), own + cost * 2 / 3, device)
-        d1_samples = affordable_samples(work * share, cost, device)
+        samples = affordable_samples(self.effort * _WORK * (1 - _D1_SHARE), own + cost * 2 / 3, device)
+        d1_samples = affordable_samples(self.effort * _WORK * _D1_SHARE, cost, device)
         schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
         # It knows the classes already, and a small pool would only make it forget them.
         return replace(schedule, warm_up=0) if kind == "imagenet" else schedule

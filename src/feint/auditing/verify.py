@@ -15,6 +15,7 @@ import numpy as np
 from feint.answers import ABSTAINED, INVALID, Answers
 from feint.auditing import options
 from feint.errors import InputError
+from feint.images import read_mask
 from feint.oracle import NOBODY, Journal, Oracle, OutputReader
 from feint.runs import Result, RunFolder
 from feint.runs.summary import Row
@@ -164,7 +165,7 @@ def _threat(result: Result) -> Threat:
     arrays, _ = RunFolder(result.path).store.load("mask") or ({}, {})
     if "mask" not in arrays:
         raise InputError(f"{result.path} lacks the mask that its examples must keep to")
-    return replace(threat, mask=options.read_mask(arrays["mask"], tuple(result.data["data"]["shape"])))
+    return replace(threat, mask=read_mask(arrays["mask"], tuple(result.data["data"]["shape"])))
 
 
 def _measure(result: Result, threat: Threat, row: Row) -> tuple[float, bool]:

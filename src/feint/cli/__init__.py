@@ -1,7 +1,9 @@
 """The `feint` command. Each subcommand imports its machinery when it runs, so that `--help` is quick."""
 
 import io
+import signal
 import sys
+from typing import Any
 
 import click
 
@@ -10,7 +12,18 @@ from feint.cli import attacks, audit, craft, demo, report, verify
 from feint.errors import FeintError
 
 
-@click.group(commands=[demo.demo, audit.audit, craft.craft, verify.verify, report.report, attacks.attacks])
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # Click would exit with 1, which means that a gate failed.
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            raise click.exceptions.Exit(128 + signal.SIGINT) from None
+
+
+@click.group(
+    cls=_Commands, commands=[demo.demo, audit.audit, craft.craft, verify.verify, report.report, attacks.attacks]
+)
 @click.version_option(__version__, message="%(version)s", help="Show the version.")
 def app() -> None:
     """Find out how an image classifier fails under black-box attack. For models that you own or may test."""

@@ -44,7 +44,7 @@ from feint.errors import FeintError, InputError, ModelError
 @shared.no_images
 @option("--dry-run", is_flag=True, help="Print the plan and its cost, and send no query.")
 @click.pass_obj
-def audit(may_join_ranks: bool, as_json: bool, fail_under: float | None, no_images: bool, **options: Any) -> None:
+def audit(may_join_ranks: bool, /, as_json: bool, fail_under: float | None, no_images: bool, **options: Any) -> None:
     """Attack MODEL on IMAGES within a bound and a query budget.
 
     MODEL is x.onnx, x.pt2, timm:NAME, hf:OWNER/NAME, a URL, or file.py:NAME. IMAGES is a folder (or FOLDER:SPLIT), a

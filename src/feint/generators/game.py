@@ -23,10 +23,12 @@ from feint.surrogates.lessons import Lesson
 from feint.surrogates.sharing import across_ranks
 from feint.surrogates.soften import follow
 from feint.surrogates.tensors import to_pixels
-from feint.surrogates.training import Fit, Optimiser, Trainer, augmented
+from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, one_cycle
+from feint.waves import Wave, strongest_wave
 
 _OWN_TARGET_SHARE = 0.9
 _SATURATION_WEIGHT = 0.1
+_USEFUL_WAVE, _IMITATION_STEPS = 0.3, 150
 _PLAIN_QUERY_SHARE = 1 / 8
 """When refined, of the queries that are the generator's examples as they are. They measure its success."""
 _CRITIC_SHARE = 1 / 4
@@ -68,11 +70,42 @@ class Game:
     def guide(self) -> nn.Module:
         return self.perturber.surrogate.members[0]
 
-    def warm_up(self) -> None:
+    def warm_up(self, wave_queries: int) -> None:
+        """Pre-train D1. If `wave_queries` find a wave that fools the model, D1 and the generator start from it too."""
+        start = self._find_wave(wave_queries) if wave_queries else None
         if self.schedule.warm_up:
             trainer, tick = Trainer(self.d1, self.rules.optimiser), self.arena.ticker("pre-training D1")
-            trainer.train(self._clean_lesson, self.rules.fit, self.schedule.warm_up, 0.01, tick, self.schedule.batch)
+            draw = self._clean_lesson if start is None else self._mixed_lesson
+            trainer.train(draw, self.rules.fit, self.schedule.warm_up, 0.01, tick, self.schedule.batch)
         follow(self.guide, self.d1, 1)
+        if start is not None:
+            self._imitate(start)
+
+    def _find_wave(self, queries: int) -> Tensor | None:
+        threat, shape = self.arena.threat, self.arena.images.shape[1:]
+
+        def count_fooled(wave: Wave, count: int) -> int:
+            lesson = self.clean.lessons.sample(count)
+            originals = to_pixels(lesson.images)
+            pixels = threat.snap(originals, originals + threat.radius * wave.signs(shape))
+            answers = self.arena.ask(pixels, stage="learn")
+            self.queue.add(pixels, answers)
+            return int(answers.meet(lesson.labels.cpu().numpy(), targeted=False).sum())
+
+        wave, share = strongest_wave(count_fooled, queries, self.arena.rng("waves"))
+        return torch.tensor(wave.signs(shape), device=self.clean.lessons.device) if share >= _USEFUL_WAVE else None
+
+    def _mixed_lesson(self, count: int) -> Lesson:
+        return self._clean_lesson(count // 2) + self.queue.lessons.sample(count - count // 2, recency=1.5)
+
+    def _imitate(self, output: Tensor) -> None:
+        maker = Trainer(self.perturber.generator, self.rules.optimiser)
+        for step in range(_IMITATION_STEPS):
+            lesson = self._clean_lesson(max(2, self.schedule.batch // 4))
+            made = maker.forward(lesson.images, self.perturber.conditions(lesson.labels))
+            rate = self.rules.generator_rate * one_cycle((step + 0.5) / _IMITATION_STEPS)
+            maker.descend(functional.softplus(-2 * made * output).mean() + saturation(made), rate)
+            self.arena.tick()
 
     def play(self, epoch: int) -> dict[str, float]:
         """One epoch. Optimisers start afresh, so that a resumed epoch asks the same questions again, for free."""

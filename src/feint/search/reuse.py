@@ -7,6 +7,7 @@ import numpy as np
 
 from feint.arena import Arena
 from feint.threat import WHITE, Floats, Ints, Pixels
+from feint.waves import REGULAR
 
 Change = Callable[[Pixels], Floats]
 """The direction in which to move each of these images."""
@@ -14,17 +15,31 @@ Change = Callable[[Pixels], Floats]
 _FIRST_TRIES = 6
 _WORTHWHILE = 0.1
 _BUDGET_SHARE = 0.02
+_MOST_WASTE = 100
+_FINEST, _MOST_MISSES = 3, 8
+"""How many regular waves come before all else, and how many variations on those that pay may fail in a row."""
 _MOST_AT_ONCE = 256
 _MOST_EXAMPLES = 20
 
 
 def try_patterns(arena: Arena) -> None:
     """Some models fall to stripes or a change of brightness, and then anything cleverer is waste."""
-    allowance = _BUDGET_SHARE * arena.remaining
-    for number, change in enumerate(_patterns(arena)):
-        allowance -= _spread(arena, change, arena.rng("patterns", number).permutation(arena.unsolved()), "patterns")
-        if allowance <= 0:
-            return
+    rng, shape = arena.rng("patterns"), arena.images.shape[1:]
+    allowance = min(_BUDGET_SHARE * arena.remaining, _MOST_WASTE + 3 * len(arena.unsolved()))
+
+    def pays(change: Change) -> bool:
+        nonlocal allowance
+        before = len(images := rng.permutation(arena.unsolved()))
+        allowance -= _spread(arena, change, images, "patterns") if allowance > 0 else 0
+        return before - len(arena.unsolved()) > _WORTHWHILE * before
+
+    paying = [wave for wave in REGULAR[:_FINEST] if pays(_everywhere(wave.signs(shape)))]
+    misses = 0
+    while paying and misses < _MOST_MISSES and allowance > 0:
+        wave = paying[rng.integers(len(paying))].varied(rng)
+        misses = 0 if pays(_everywhere(wave.signs(shape))) else misses + 1
+    for change in _plain_changes(arena):
+        pays(change)
 
 
 def reuse_examples(arena: Arena, images: Ints) -> None:
@@ -42,7 +57,7 @@ def reuse_examples(arena: Arena, images: Ints) -> None:
 def change_that_broke(arena: Arena, image: int) -> Floats:
     """Under L∞, a value that black or white held back gets the change that it would have had."""
     example = arena.best_example(image)
-    change = example.astype(np.float32) - arena.images[image]
+    change: Floats = example.astype(np.float32) - arena.images[image]
     if arena.threat.norm == "linf":
         change[example == 0], change[example == WHITE] = -arena.threat.radius, arena.threat.radius
     return change
@@ -67,13 +82,13 @@ def _everywhere(change: Floats) -> Change:
     return lambda images: np.broadcast_to(change.astype(np.float32), images.shape)
 
 
-def _patterns(arena: Arena) -> Iterator[Change]:
+def _plain_changes(arena: Arena) -> Iterator[Change]:
     channels, height, width = arena.images.shape[1:]
-    rng, rows, columns = arena.rng("stripes"), np.arange(height)[:, None], np.arange(width)[None]
+    rng = arena.rng("stripes")
     yield _everywhere(rng.choice([-1.0, 1.0], (channels, 1, width)))
     yield lambda images: np.sign(images.mean(axis=(1, 2, 3), keepdims=True, dtype=np.float32) - images)
     yield _everywhere(np.ones(1))
     yield _everywhere(rng.choice([-1.0, 1.0], (channels, height, 1)))
     yield _everywhere(-np.ones(1))
-    for wave in (columns // 2, rows // 2, rows // 2 + columns // 2, (rows + columns) // 2):
-        yield _everywhere(wave % 2 * 2.0 - 1)
+    for wave in REGULAR[_FINEST:]:
+        yield _everywhere(wave.signs((channels, height, width)))
