@@ -26,16 +26,15 @@ def carlini_wagner(sources: Sources) -> Iterator[Row]:
     trial = sources.trial("mnist-label-targeted", 32)
     _, module = open_surrogate(sources.models / "mnist_c.onnx", trial.images.shape[1:], ModelOptions(device="cpu"))
     unbounded = {"norm": "l2", "eps": "none", "attack": "transfer", "surrogates": [module], "device": "cpu"}
-    seconds, result = timed(partial(audit, trial.model, trial, settings={"confidence": 0.3}, **unbounded))
-    yield {"Attack": "`transfer`", "Seconds": f"{seconds:.1f}", "Median L2": f"{result.summary['median_distance']:.2f}"}
+    seconds, result = timed(partial(audit, trial.model, trial, settings={"confidence": 0.1, "steps": 60}, **unbounded))
+    yield {"Attack": "`transfer`, 5 × 60 steps", "Seconds": f"{seconds:.1f}", "Median L2": f"{result.summary['median_distance']:.2f}"}
 
     images, goal = torch.from_numpy(trial.images) / WHITE, foolbox.TargetedMisclassification(torch.tensor(trial.goals))
-    for steps in (30, 200):
-        attack = foolbox.attacks.L2CarliniWagnerAttack(5, steps, stepsize=0.1, initial_const=1)
-        model = foolbox.PyTorchModel(module, (0, 1), "cpu")
-        seconds, (examples, _, fooled) = timed(partial(attack, model, images, goal, epsilons=None))
-        median = np.median(np.where(fooled, (examples - images).flatten(1).norm(dim=1), np.inf))
-        yield {"Attack": f"Foolbox, 5 × {steps} steps", "Seconds": f"{seconds:.1f}", "Median L2": f"{median:.2f}"}
+    attack = foolbox.attacks.L2CarliniWagnerAttack(5, 200, stepsize=0.1, initial_const=1)
+    model = foolbox.PyTorchModel(module, (0, 1), "cpu")
+    seconds, (examples, _, fooled) = timed(partial(attack, model, images, goal, epsilons=None))
+    median = np.median(np.where(fooled, (examples - images).flatten(1).norm(dim=1), np.inf))
+    yield {"Attack": "Foolbox, 5 × 200 steps", "Seconds": f"{seconds:.1f}", "Median L2": f"{median:.2f}"}
 
 
 def substitute(sources: Sources) -> Iterator[Row]:
@@ -45,14 +44,14 @@ def substitute(sources: Sources) -> Iterator[Row]:
 
     trial = sources.trial("mnist-label", 500)
     pool = read_images(trial.pool, fit=Fit()).pixels[:5000]
-    settings = {"initial": len(pool), "rounds": 0, "method": "fgsm"}
+    settings = {"initial": len(pool), "rounds": 0, "effort": 3, "method": "fgsm"}
     options = {"attack": "jacobian", "settings": settings, "pool": pool.transpose(0, 2, 3, 1), "device": "cpu"}
     seconds, result = timed(partial(audit, trial.model, trial, **options))
     agreement = result.data["surrogates"][0]["agreement"]
     yield {"Method": "`jacobian`, no rounds", "Seconds": f"{seconds:.1f}", "Agreement": f"{agreement:.1%}"}
 
     victim = BlackBoxClassifier(trial.model, pool.shape[1:], trial.classes, clip_values=(0, 1))
-    for epochs in (1, 2, 4, 8):
+    for epochs in (4, 8):
         torch.manual_seed(0)
         network = _model_c()
         optimiser = torch.optim.Adam(network.parameters())
@@ -61,7 +60,7 @@ def substitute(sources: Sources) -> Iterator[Row]:
         seconds, stolen = timed(partial(copycat.extract, pool / np.float32(WHITE), thieved_classifier=thief))
         agreement = np.mean(stolen.predict(trial.images / np.float32(WHITE)).argmax(1) == trial.labels)
         yield {
-            "Method": f"ART Copycat, {epochs} epoch(s)",
+            "Method": f"ART Copycat, {epochs} epochs",
             "Seconds": f"{seconds:.1f}",
             "Agreement": f"{agreement:.1%}",
         }
