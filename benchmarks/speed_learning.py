@@ -27,7 +27,11 @@ def carlini_wagner(sources: Sources) -> Iterator[Row]:
     _, module = open_surrogate(sources.models / "mnist_c.onnx", trial.images.shape[1:], ModelOptions(device="cpu"))
     unbounded = {"norm": "l2", "eps": "none", "attack": "transfer", "surrogates": [module], "device": "cpu"}
     seconds, result = timed(partial(audit, trial.model, trial, settings={"confidence": 0.1, "steps": 60}, **unbounded))
-    yield {"Attack": "`transfer`, 5 × 60 steps", "Seconds": f"{seconds:.1f}", "Median L2": f"{result.summary['median_distance']:.2f}"}
+    yield {
+        "Attack": "`transfer`, 5 × 60 steps",
+        "Seconds": f"{seconds:.1f}",
+        "Median L2": f"{result.summary['median_distance']:.2f}",
+    }
 
     images, goal = torch.from_numpy(trial.images) / WHITE, foolbox.TargetedMisclassification(torch.tensor(trial.goals))
     attack = foolbox.attacks.L2CarliniWagnerAttack(5, 200, stepsize=0.1, initial_const=1)

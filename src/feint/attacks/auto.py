@@ -15,6 +15,8 @@ from feint.threat import Pixels
 
 _PILOTS = 8
 _PLAIN_SHARE = 0.25
+_TELLING_QUERIES = 20
+"""A pilot with fewer says little about a search."""
 _PILOTS_TO_BREAK = 0.75
 _REMEMBERED_BYTES = 2**26
 
@@ -33,28 +35,35 @@ class Auto(Guided):
     def run(self, arena: Arena) -> None:
         answered, opening = _Latest(), arena.store.load("opening")
         donors = opening[1].get("donors", {}) if opening else {}
+        rival = 0.0
         if arena.threat.eps is not None and opening is None:
             watched = arena.watched_by(answered.add)
             if self.patterns:
                 try_patterns(watched)
             if self.pilot:
-                _search_if_enough(watched, Relay(watched, donors, reuse=self.reuse))
+                rival = _search_if_enough(watched, Relay(watched, donors, reuse=self.reuse))
             arena.store.save("opening", {}, {"donors": donors})
         if self.learn and arena.remaining and len(arena.unsolved()):
-            self._guide(arena, answered.batches)
+            self._guide(arena, answered.batches, rival)
         Relay(arena, donors, reuse=self.reuse).finish()
 
 
-def _search_if_enough(arena: Arena, relay: Relay) -> None:
-    """If a plain search breaks a few images on a small part of their budget, training would be a waste of time."""
+def _search_if_enough(arena: Arena, relay: Relay) -> float:
+    """If a plain search breaks a few images on a small part of their budget, training would be a waste of time.
+
+    Returns the share that the plain search is likely to break with the whole budget, or 0 if the pilots do not tell.
+    """
     if not len(images := arena.rng("pilots").permutation(arena.unsolved())):
-        return
-    each = _PLAIN_SHARE * arena.remaining / len(images)
+        return 0
+    whole = max(1, arena.remaining) / len(images)
     pilots, others = np.split(images, [min(_PILOTS, math.ceil(len(images) / 8))])
-    if relay.wave(pilots, each) >= _PILOTS_TO_BREAK:
-        limit = arena.spent + int(_PLAIN_SHARE * arena.remaining)
+    each = max(_PLAIN_SHARE * whole, min(whole, _TELLING_QUERIES) if len(pilots) > _PILOTS // 2 else 0)
+    if (broken := relay.wave(pilots, each)) >= _PILOTS_TO_BREAK:
+        limit = arena.spent + int(each / whole * arena.remaining)
         relay.waves(others, each)
         relay.finish(limit - arena.spent)
+        return 0
+    return broken if each > whole / 2 else 0
 
 
 class _Latest:

@@ -33,13 +33,15 @@ class Campaign:
         self._watched = arena.watched_by(learner.recent.add)
         self._reuse, self._focus = reuse, focus
         self._holds: dict[int, Foothold] = {}
+        self._rival, self._outdone = 0.0, False
 
     def remember(self, answered: Iterable[tuple[Pixels, Answers]]) -> None:
         for pixels, answers in answered:
             self._learner.recent.add(pixels, answers)
 
-    def run(self) -> None:
-        arena = self._arena
+    def run(self, rival: float = 0) -> None:
+        """`rival` is the share of the images that a plain search would break. Surrogates far behind it give way."""
+        arena, self._rival = self._arena, rival
         cohorts = cohorts_of(np.flatnonzero(arena.attacked), _COHORT_VALUES // arena.images[0].size)
         with seeded(arena.rng("campaign", arena.spent)):
             if not self._learner.guides:
@@ -47,7 +49,7 @@ class Campaign:
             while arena.remaining and len(arena.unsolved()):
                 before = arena.spent
                 for number, cohort in enumerate(cohorts):
-                    if len(own := self._open(cohort)):
+                    if not self._outdone and len(own := self._open(cohort)):
                         share = len(own) / len(self._open(np.concatenate(cohorts[number:])))
                         self._run_cohort(
                             f"footholds-{number}", cohort, arena.spent + math.ceil(share * arena.remaining)
@@ -83,6 +85,11 @@ class Campaign:
                 saved, adviser = -interval, self._new_adviser()
                 continue
             self._round(adviser, images, limit - before)
+            if self._rival:
+                transferred = 1 - len(self._open(cohort)) / len(images)
+                self._outdone, self._rival = transferred < self._rival / 2, 0
+                if self._outdone:
+                    return
             learner.review()
             idle = idle + 1 if arena.spent == before else 0
             if arena.spent - saved >= interval:

@@ -24,7 +24,7 @@ class Guided(Attack):
     def run(self, arena: Arena) -> None:
         self._guide(arena, ())
 
-    def _guide(self, arena: Arena, answered: Iterable[tuple[Pixels, Answers]]) -> None:
+    def _guide(self, arena: Arena, answered: Iterable[tuple[Pixels, Answers]], rival: float = 0) -> None:
         # Imported here, so that an audit which cheaper stages finish never waits for torch.
         from feint.attacks.campaign import Campaign
         from feint.attacks.transfer import check_surrogates
@@ -37,7 +37,7 @@ class Guided(Attack):
         with seeded(arena.rng("learner")):
             campaign = Campaign(arena, Learner(arena, source, self.effort), reuse=self.reuse, focus=self.focus)
             campaign.remember(answered)
-            campaign.run()
+            campaign.run(rival)
 
     def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
         from feint.attacks.transfer import craft_on_learnt

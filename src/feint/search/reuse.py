@@ -15,7 +15,7 @@ Change = Callable[[Pixels], Floats]
 _FIRST_TRIES = 6
 _WORTHWHILE = 0.1
 _BUDGET_SHARE = 0.02
-_MOST_WASTE = 100
+_LEAST_WASTE, _MOST_WASTE = 40, 100
 _FINEST, _MOST_MISSES = 3, 8
 """How many regular waves come before all else, and how many variations on those that pay may fail in a row."""
 _MOST_AT_ONCE = 256
@@ -25,7 +25,8 @@ _MOST_EXAMPLES = 20
 def try_patterns(arena: Arena) -> None:
     """Some models fall to stripes or a change of brightness, and then anything cleverer is waste."""
     rng, shape = arena.rng("patterns"), arena.images.shape[1:]
-    allowance = min(_BUDGET_SHARE * arena.remaining, _MOST_WASTE + 3 * len(arena.unsolved()))
+    affordable = max(_BUDGET_SHARE * arena.remaining, min(_LEAST_WASTE, 3 * _BUDGET_SHARE * arena.remaining))
+    allowance = min(affordable, _MOST_WASTE + 3 * len(arena.unsolved()))
 
     def pays(change: Change) -> bool:
         nonlocal allowance
