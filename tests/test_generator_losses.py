@@ -67,5 +67,12 @@ def test_the_published_schedule_asks_every_interval_after_pretraining():
     assert [epoch for epoch in range(1, schedule.epochs + 1) if schedule.asks_in(epoch)] == [40, 60, 80]
 
 
+def test_only_many_answers_for_each_value_make_d1_a_replica():
+    few, many = (Schedule.fitted(5000, queries, 1e6, 1e6, 784) for queries in (20_000, 300_000))
+    assert not few.makes_a_replica(784)
+    assert many.makes_a_replica(784)
+    assert not many.makes_a_replica(3 * 224 * 224)
+
+
 def test_saturation_counts_only_what_lies_beyond_two():
     assert saturation(torch.tensor([0.0, 2.0, -3.0, 5.0])).item() == pytest.approx((1 + 9) / 4)

@@ -147,6 +147,20 @@ def test_the_result_says_when_pretrained_weights_were_out_of_reach():
     assert result.data["attacker"]["unavailable"] == ["timm/resnet18.a1_in1k"]
 
 
+def test_a_model_that_resists_gets_a_third_surrogate_and_the_run_can_be_extended(tmp_path, monkeypatch):
+    import safetensors.torch
+    import timm
+
+    safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), tmp_path / "model.safetensors")
+    monkeypatch.setattr("feint.surrogates.learner._KNOWS_CLEAN_IMAGES", 2)
+    monkeypatch.setattr("feint.surrogates.learner._USEFUL", 0)
+    toy, settings = Toy((3, 24, 24)), {"effort": 0.002, "backbone": str(tmp_path)}
+    for budget in (400, 440):
+        result = audit(toy, 4, attack="guided", eps="2/255", budget=budget, settings=settings, out=tmp_path / "run")
+        assert [surrogate["name"] for surrogate in result.data["surrogates"]] == ["small", "backbone", "coarse"]
+        assert len(result.data["curves"]["surrogates"]) == 3
+
+
 @pytest.mark.parametrize("reply", ["top two", "one-hot", "rounded"])
 @pytest.mark.parametrize("target", [None, "next"])
 def test_auto_copes_with_poor_scores_and_no_pool(reply, target):

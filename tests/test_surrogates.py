@@ -14,8 +14,9 @@ from feint.surrogates.backbones import WeightSource
 from feint.surrogates.choosing import jacobian_queries, linear_queries
 from feint.surrogates.lessons import Lesson, filled
 from feint.surrogates.networks import CONVNETS, build_network, multiplications
+from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.soften import softened
-from feint.surrogates.training import MatchLogits, Trainer, match_labels
+from feint.surrogates.training import MatchLogits, Trainer, hardened, match_labels
 
 CPU = torch.device("cpu")
 
@@ -48,6 +49,24 @@ def test_a_backbone_takes_timms_weights_from_a_folder(tmp_path):
 def test_an_unknown_network_is_refused():
     with pytest.raises(InputError, match="no network 'z'"):
         build_network("z", (1, 8, 8), 2)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_mixed_precision_is_used_only_where_it_is_native(native, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
+    layer, inputs, seen = torch.nn.Linear(8, 3), torch.rand(4, 8), []
+    layer.register_forward_hook(lambda *call: seen.append(call[2].dtype))
+    torch.testing.assert_close(MixedPrecision(layer)(inputs), layer(inputs), atol=0.03, rtol=0)
+    assert seen == [torch.bfloat16 if native else torch.float32, torch.float32]
+
+
+def test_a_hardened_lesson_is_a_small_step_against_the_network():
+    toy = Toy()
+    pixels, labels = toy.images(8)
+    lesson, network = Lesson(torch.tensor(pixels).permute(0, 3, 1, 2) / 255, torch.tensor(labels), None), toy.twin()
+    harder = hardened(lesson, network, match_labels)
+    assert (harder.images - lesson.images).abs().max() == pytest.approx(2 / 255, abs=1e-6)
+    assert match_labels(network(harder.images), harder) > match_labels(network(lesson.images), lesson)
 
 
 def test_multiplications_by_hand():

@@ -86,6 +86,11 @@ def test_the_layout_and_batch_are_read_from_the_graph(build, shape, rows, pixels
         np.testing.assert_allclose(surrogate(torch.tensor(pixels) / 255), expected(pixels, order), atol=1e-4)
 
 
+def test_a_batch_that_runs_in_parts_keeps_its_order(build):
+    pixels = np.random.default_rng(0).integers(0, 256, (121, 3, 4, 6), np.uint8)
+    np.testing.assert_allclose(ask(build(["n", 3, 4, 6]), pixels), expected(pixels), atol=1e-4)
+
+
 def test_the_graph_tells_the_size(build):
     path = build(["n", 4, 6, 3])
     fit = open_target(path, ModelOptions()).fit

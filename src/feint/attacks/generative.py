@@ -30,8 +30,8 @@ from feint.surrogates.tensors import load_weights, seeded, weights_of
 from feint.surrogates.training import affordable_samples
 from feint.threat import Pixels, Threat
 
-_WORK = 14e12
-"""Multiplications at an effort of 1."""
+_UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
+"""Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
 _D1_SHARE = 4 / 7
 _PRETRAINED_PACE = 0.4
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
@@ -122,14 +122,14 @@ class GenerativeAttack(Attack):
         if progress["budget"] != budget:
             schedule = self._schedule(arena, generator, d1, clean, spare(), kind)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
-        guide = softened(d1) if rules.refined else frozen(d1)
+        schedule = Schedule(**progress["schedule"])
+        rules = replace(rules, transferring=rules.refined and not schedule.makes_a_replica(arena.images[0].size))
+        guide = softened(d1) if rules.transferring else frozen(d1)
         perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
         drills = Drills(clean, untried=5.0), Drills(queue, untried=1.0)
         for key, drill in zip(_DRILLS, drills, strict=True):
             drill.restore(arrays, key)
-        return Game(
-            arena, perturber, d1, critic, drills[0], drills[1], rules, Schedule(**progress["schedule"]), spare
-        ), progress
+        return Game(arena, perturber, d1, critic, drills[0], drills[1], rules, schedule, spare), progress
 
     def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
         source = WeightSource.named(self.backbone, arena.offline)
@@ -152,9 +152,10 @@ class GenerativeAttack(Attack):
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
         cost = multiplications(d1, shape, device)
+        work = self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
-        samples = affordable_samples(self.effort * _WORK * (1 - _D1_SHARE), own + cost * 2 / 3, device)
-        d1_samples = affordable_samples(self.effort * _WORK * _D1_SHARE, cost, device)
+        samples = affordable_samples(work * (1 - _D1_SHARE), own + cost * 2 / 3, device)
+        d1_samples = affordable_samples(work * _D1_SHARE, cost, device)
         schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
         # It knows the classes already, and a small pool would only make it forget them.
         return replace(schedule, warm_up=0) if kind == "imagenet" else schedule

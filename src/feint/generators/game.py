@@ -20,6 +20,7 @@ from feint.generators.probes import near_boundary
 from feint.generators.schedule import Schedule
 from feint.surrogates.augment import mirror, shift, warp
 from feint.surrogates.lessons import Lesson
+from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.sharing import across_ranks
 from feint.surrogates.soften import follow
 from feint.surrogates.tensors import to_pixels
@@ -27,7 +28,7 @@ from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, one_cy
 from feint.waves import Wave, strongest_wave
 
 _OWN_TARGET_SHARE = 0.9
-_SATURATION_WEIGHT = 0.1
+_SATURATION_WEIGHT = 0.05
 _USEFUL_WAVE, _IMITATION_STEPS = 0.3, 150
 _PLAIN_QUERY_SHARE = 1 / 8
 """When refined, of the queries that are the generator's examples as they are. They measure its success."""
@@ -49,11 +50,13 @@ class Rules:
     queue_weight: float
     refined: bool
     mirrored: bool = False
+    transferring: bool = False
+    """Whether D1 is too rough a copy to trust in detail. The generator then meets it softened, on shifted images."""
 
 
 @dataclass
 class Game:
-    """`guide` is the D1 that the generator plays against: a softened running mean of it, when refined."""
+    """`guide` is the D1 that the generator plays against: a running mean of it, when refined."""
 
     arena: Arena
     perturber: Perturber
@@ -111,7 +114,7 @@ class Game:
         """One epoch. Optimisers start afresh, so that a resumed epoch asks the same questions again, for free."""
         rules, schedule = self.rules, self.schedule
         maker, d1 = Trainer(self.perturber.generator, rules.optimiser), Trainer(self.d1, rules.optimiser)
-        critic, loss = Trainer(self.critic, "adam"), rules.loss(epoch)
+        critic, guide, loss = Trainer(self.critic, "adam"), MixedPrecision(self.guide), rules.loss(epoch)
         log: dict[str, list[float]] = defaultdict(list)
         targeted, judged = self.arena.threat.targeted, round(schedule.batch * (_CRITIC_SHARE if rules.refined else 1))
         forget_statistics(self.perturber.generator)
@@ -126,7 +129,7 @@ class Game:
                 both = critic.forward(torch.cat([images[:judged], examples[:judged].detach()]))
                 log["D2 loss"].append(critic.descend(critic_loss(*both.chunk(2)), rules.d2_rate))
                 verdicts = self.critic(examples[:judged])
-            logits = across_ranks(self.guide, self._view(examples))
+            logits = across_ranks(guide, self._view(examples))
             total = loss(logits, verdicts, examples - images, goals, targeted)
             if schedule.annealed and self.arena.threat.norm == "linf":
                 total = total + _SATURATION_WEIGHT * saturation(output)
@@ -154,7 +157,7 @@ class Game:
         return augmented(lesson, mirrored=self.rules.mirrored)
 
     def _view(self, examples: Tensor) -> Tensor:
-        if not self.rules.refined:
+        if not self.rules.transferring:
             return examples
         return shift(mirror(examples) if self.rules.mirrored else examples)
 
@@ -177,7 +180,8 @@ class Game:
         plain = max(1, int(len(images) * _PLAIN_QUERY_SHARE)) if self.rules.refined else len(images)
         if plain < len(images):
             ball, rest = Ball.of(threat, images[plain:]), (part[plain:] for part in (examples, odds, goals))
-            examples = torch.cat([examples[:plain], near_boundary(self.guide, ball, *rest, targeted=threat.targeted)])
+            probes = near_boundary(MixedPrecision(self.guide), ball, *rest, targeted=threat.targeted)
+            examples = torch.cat([examples[:plain], probes])
         pixels = to_pixels(examples)
         answers = self.arena.ask(pixels, stage="learn")
         self.queue.add(pixels, answers)

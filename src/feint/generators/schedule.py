@@ -13,6 +13,7 @@ _MOST_D1_STEPS = 3
 _D1_PASSES = 1.5
 _SHORT_SCHEDULE = 500
 """In steps."""
+_REPLICA_ANSWERS = 100
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class Schedule:
     def asks_in(self, epoch: int) -> bool:
         """Epochs count from 1."""
         return epoch > self.pretraining and epoch % self.interval == 0
+
+    def makes_a_replica(self, values: int) -> bool:
+        """Whether D1 gets answers enough, for images of so many `values`, to learn the model's own quirks."""
+        return self.epochs * self.steps * self.asked >= _REPLICA_ANSWERS * values
 
     def d1_steps(self, step: int) -> int:
         return int((step + 1) * self.d1_share) - int(step * self.d1_share)

@@ -1,18 +1,19 @@
 """Surrogates that grow with an audit: in terms on the pool, and then on every answer."""
 
 import math
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 from torch import nn
 
 from feint.arena import Arena
 from feint.devices import pick_device
+from feint.surrogates.augment import warp
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.lessons import Lesson, empty_lessons
 from feint.surrogates.networks import build_network, multiplications
+from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.pretrained import pretrained_for, ready_made
 from feint.surrogates.soften import follow, frozen, softened
 from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota, split_audited_images
@@ -23,6 +24,7 @@ from feint.surrogates.training import (
     Trainer,
     affordable_samples,
     augmented,
+    hardened,
     match_labels,
     match_smoothed_labels,
 )
@@ -38,6 +40,8 @@ _AVERAGING = 0.05
 _POOL_PASSES = {_SMALL: 8, _COARSE: 8, _PRETRAINED: 3}
 _POOL_WORK = {_SMALL: 0.8e12, _COARSE: 0.4e12, _PRETRAINED: 2.7e12}
 _SEARCH_PASSES, _SEARCH_WORK = 6, 2e12
+_HARD_TERM = {_SMALL: 2.5, _COARSE: 4, _PRETRAINED: 2}
+"""The factor on the last term when surrogates agree with the model and their examples still fail."""
 
 # The small network's agreement with the model, below which it is no help, and above which one term is enough.
 _USEFUL, _KNOWS_CLEAN_IMAGES = 0.85, 0.9
@@ -72,11 +76,11 @@ class Learner:
         self._given = [softened(module) for module in arena.surrogates]
         self._restore()
         if not self._given and (network := ready_made(arena, source, self.device)) is not None:
-            self._given.append(softened(network))
+            self._given.append(MixedPrecision(softened(network)))
 
     @property
     def guides(self) -> list[nn.Module]:
-        return [*self._given, *self._averages.values()]
+        return [*self._given, *map(MixedPrecision, self._averages.values())]
 
     @property
     def mirrored(self) -> bool:
@@ -102,8 +106,7 @@ class Learner:
             self._adopt(_SMALL, build_network(_SMALL, self._shape, arena.classes))
             if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:
                 self._adopt(_PRETRAINED, backbone)
-        pupils = [_SMALL, _COARSE] if _COARSE in self._trainers else list(self._trainers)
-        losses = {f"{kind} network's loss": self._train_term(kind, share) for kind in pupils}
+        losses = {f"{kind} network's loss": self._train_term(kind, share) for kind in self._trainers}
         progress.terms += 1
         if _SMALL in self._trainers and len(unseen):
             guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).numpy()
@@ -114,7 +117,7 @@ class Learner:
             self._keep_the_better_kind()
 
     def _keep_the_better_kind(self) -> None:
-        """Where small networks can learn the task, a second one adds more than another term of the pretrained."""
+        """Where small networks can learn the task, a second one joins for the last term."""
         if not self._small_is_useful():
             self._trainers.pop(_SMALL, None)
             self._averages.pop(_SMALL, None)
@@ -122,18 +125,25 @@ class Learner:
             self._adopt(_COARSE, build_network(_COARSE, self._shape, self._arena.classes))
 
     def review(self) -> None:
-        """Train the small network on the answers that came in since the last review."""
+        """Train on the answers that came in since the last review: the small network, and the others in turn."""
         fresh, self._counted = self.recent.added - self._counted, self.recent.added
         # While terms remain, the next would undo this.
         if not self._small_is_useful() or self.can_study():
             return
-        trainer = self._trainers[_SMALL]
+        others = [kind for kind in self._trainers if kind != _SMALL and _COARSE in self._trainers]
         self._progress.owed += fresh * min(_SEARCH_PASSES, self._samples(_SMALL, _SEARCH_WORK) / self._arena.budget)
         while self._progress.owed >= BATCH:
             self._progress.owed -= BATCH
-            trainer.step(self._draw(BATCH, recent_share=0.85), self._match_scores or match_labels, _SEARCH_RATE)
-            follow(self._averages[_SMALL], trainer.network, _AVERAGING)
-            self._arena.tick()
+            self._revise(_SMALL, 0.85, _SEARCH_RATE, _AVERAGING)
+            if others:
+                others.append(kind := others.pop(0))
+                self._revise(kind, 0.6, _SEARCH_RATE / (2 if kind == _PRETRAINED else 1), 2 * _AVERAGING)
+
+    def _revise(self, kind: str, recent_share: float, rate: float, averaging: float) -> None:
+        trainer = self._trainers[kind]
+        trainer.step(self._draw(BATCH, recent_share), self._match_scores or match_labels, rate)
+        follow(self._averages[kind], trainer.network, averaging)
+        self._arena.tick()
 
     def _small_is_useful(self) -> bool:
         return _SMALL in self._trainers and (_PRETRAINED not in self._trainers or self._progress.agreement >= _USEFUL)
@@ -171,18 +181,24 @@ class Learner:
     def _train_term(self, kind: str, share: float) -> float:
         wanted = max(_POOL_PASSES[kind] * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
         samples = int(min(wanted, share * self._samples(kind, _POOL_WORK[kind])))
-        draw = partial(self._draw, recent_share=0.15 if kind == _SMALL else 0)
+        trainer, hard = self._trainers[kind], _COARSE in self._trainers
+        fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
+
+        def draw(count: int) -> Lesson:
+            lesson = self._draw(count, 0.15 if kind == _SMALL else 0, warped=hard)
+            return hardened(lesson, trainer.network, fit) if hard and kind == _PRETRAINED else lesson
+
         rate = _LATER_SMALL_RATE if self._progress.terms and kind != _PRETRAINED else _TERM_RATE
         with seeded(self._arena.rng("term", self._progress.terms, kind)):
-            fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
-            loss = self._trainers[kind].train(draw, fit, samples, rate, tick)
-        follow(self._averages[kind], self._trainers[kind].network, 1)
+            loss = trainer.train(draw, fit, int(samples * _HARD_TERM[kind]) if hard else samples, rate, tick)
+        follow(self._averages[kind], trainer.network, 1)
         return loss
 
-    def _draw(self, count: int, recent_share: float) -> Lesson:
+    def _draw(self, count: int, recent_share: float, *, warped: bool = False) -> Lesson:
         """Answers near the boundary would not hold for a shifted image, so only clean ones are augmented."""
         recent = min(len(self.recent), round(count * recent_share))
-        basics = augmented(self._basics.sample(count - recent), mirrored=self.mirrored)
+        basics = self._basics.sample(count - recent)
+        basics = augmented(replace(basics, images=warp(basics.images)) if warped else basics, mirrored=self.mirrored)
         return basics + self.recent.sample(recent, recency=2) if recent else basics
 
     def _ensemble(self) -> Ensemble:

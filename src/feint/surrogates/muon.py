@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from feint.surrogates.adam import Adam
+from feint.surrogates.precision import in_mixed_precision
 
 _MOMENTUM = 0.85
 _QUINTIC = (3.4445, -4.775, 2.0315)
@@ -15,7 +16,7 @@ _ITERATIONS = 4
 class Muon:
     """Hidden weights move by `rate` times their own norm, along their orthogonalised momentum. The rest use Adam.
 
-    torch's own Muon takes no convolutions, and works in bfloat16, which is slow on most CPUs.
+    torch's own Muon takes no convolutions, and always works in bfloat16, which is slow on most CPUs.
     """
 
     def __init__(self, network: nn.Module) -> None:
@@ -32,7 +33,8 @@ class Muon:
         for weight, momentum in zip(self._hidden, self._momenta, strict=True):
             if weight.grad is not None:
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
-                update = _orthogonalised(weight.grad.lerp(momentum, _MOMENTUM).flatten(1)).view(weight.shape)
+                update = in_mixed_precision(_orthogonalised, weight.grad.lerp(momentum, _MOMENTUM).flatten(1))
+                update = update.view(weight.shape)
                 weight.sub_(update * (rate * weight.norm() / update.norm().clamp_min(1e-12)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -15,10 +16,12 @@ from feint.surrogates.adam import Adam
 from feint.surrogates.augment import mirror, shift
 from feint.surrogates.lessons import Lesson, filled
 from feint.surrogates.muon import Muon
+from feint.surrogates.precision import in_mixed_precision
 from feint.surrogates.sharing import across_ranks, replicated
 
 BATCH = 64
 _SPREAD = 3
+_HARDENING = 2 / 255
 _ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
 Fit = Callable[[Tensor, Lesson], Tensor]
@@ -66,6 +69,13 @@ def augmented(lesson: Lesson, *, mirrored: bool = False) -> Lesson:
     return replace(lesson, images=mirror(images) if mirrored else images)
 
 
+def hardened(lesson: Lesson, network: nn.Module, fit: Fit) -> Lesson:
+    """One small step against `network`. Trained on that, it loses quirks that no other network shares."""
+    images = lesson.images.detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(fit(in_mixed_precision(network, images), lesson), images)
+    return replace(lesson, images=(images.detach() + _HARDENING * gradient.sign()).clamp(0, 1))
+
+
 class Trainer:
     """Keeps an optimiser's state for one network, which stays in evaluation mode between steps."""
 
@@ -92,10 +102,9 @@ class Trainer:
         return loss.item()
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        """The network's output in training mode, in mixed precision on a GPU."""
+        """The network's output in training mode."""
         self.network.train()
-        with torch.autocast("cuda", torch.bfloat16, enabled=inputs[0].is_cuda):
-            output = across_ranks(self._replica, *inputs)
+        output = in_mixed_precision(partial(across_ranks, self._replica), *inputs)
         self.network.eval()
         return output
 

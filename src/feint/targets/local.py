@@ -21,8 +21,8 @@ _VALUES_IN_A_BATCH = 2_500_000
 
 
 class LocalTarget(Target):
-    one_at_a_time = False
-    """Whether the graph holds a batch of 1."""
+    part_size = Target.batch_size
+    """The most images that the model runs at once."""
 
     def __init__(
         self,
@@ -53,7 +53,7 @@ class LocalTarget(Target):
             batch = batch.reshape(len(batch), *self._signature.shape_for(pixels.shape[1:]))
         failure = ModelError if self._has_answered else InputError
         try:
-            parts = np.split(batch, len(batch)) if self.one_at_a_time else [batch]
+            parts = np.array_split(batch, math.ceil(len(batch) / self.part_size))
             answers = [self._reader.read(self._run(part), len(part)) for part in parts]
         except FeintError:
             raise

@@ -19,6 +19,8 @@ from feint.targets.signature import fixed_batch
 
 _CUDA = "CUDAExecutionProvider"
 _FATAL_ONLY = 4
+_CPU_PART = 40
+"""A CPU is quickest while the activations stay in its cache."""
 
 
 class OnnxTarget(LocalTarget):
@@ -32,8 +34,8 @@ class OnnxTarget(LocalTarget):
             if (freed := graph.with_any_batch(batch)) is None:
                 raise fixed_batch(self.name, batch)
             source = freed.SerializeToString()
-        else:
-            self.one_at_a_time = batch == 1 or graph.assumes_one_image()
+        elif batch == 1 or graph.assumes_one_image():
+            self.part_size = 1
 
         self._input = graph.input_name
         self._outputs = [output.name for output in graph.model.graph.output]
@@ -44,6 +46,8 @@ class OnnxTarget(LocalTarget):
         with refusing(f"onnxruntime cannot load {path}"):
             self._session = _start_session(source, options.device)
             self.digest = graph.digest()
+        if _CUDA not in self._session.get_providers():
+            self.part_size = min(self.part_size, _CPU_PART)
 
     def _run(self, batch: NDArray[Any]) -> Any:
         return dict(zip(self._outputs, self._session.run(self._outputs, {self._input: batch}), strict=True))

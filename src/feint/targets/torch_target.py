@@ -27,7 +27,8 @@ class TorchTarget(LocalTarget):
         super().__init__(network.name, options, feed, signature, network.class_names)
         if signature is None:
             self.fit = network.fit
-        self.one_at_a_time = signature is not None and signature.batch == 1
+        if signature and signature.batch == 1:
+            self.part_size = 1
         self.batch_size = min(self.batch_size, network.largest_batch or self.batch_size)
         with refusing(f"cannot read the weights of {self.name}"):
             self.digest = network.digest()
