@@ -2,13 +2,15 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from peers import art_hopskipjump, foolbox_attack, torchattacks_square
-from speed_tables import Row, Sources, audit, best_time
+from speed_tables import Row, Sources, audit, best_time, timed
 from strength_cases import Model, Trial
 
 from feint.images import Fit, read_images
@@ -21,6 +23,7 @@ _PEERS = {
     "Foolbox Boundary": partial(foolbox_attack, boundary=True),
     "ART HopSkipJump": art_hopskipjump,
 }
+_SEARCHES = ("square", "rays", "hopskipjump", "boundary")
 _RATE_SECONDS = 4
 _GENEROUS = 5000
 _GOAL = 0.9
@@ -61,22 +64,37 @@ class _Counter:
         return logits
 
 
+def _in_parts(model: Model, images: Floats) -> None:
+    for part in np.split(images, 5):
+        model(part)
+
+
+def _rate_on_file(model: Path, trial: Trial, search: str, queries: int) -> float:
+    """A short audit's time is taken off a long one's, so that setting up is left out."""
+    budgets = (2 * len(trial.images), queries)
+    (short, few), (long, many) = (timed(partial(audit, model, trial, attack=search, budget=each)) for each in budgets)
+    return (many.queries["total"] - few.queries["total"]) / (long - short)
+
+
 def query_rates(sources: Sources) -> Iterator[Row]:
-    """Queries a second as a share of the model's own rate, with a bound so small that the searches keep going."""
+    """Queries a second, with a bound so small that the searches keep going. Shares are of the rate on whole batches."""
     _import_peers()
-    shares: dict[str, Row] = {}
+    shares: dict[str, Row] = defaultdict(dict)
     for name, case in (("MNIST", "mnist-scores"), ("CIFAR-10", "cifar-scores")):
         trial = sources.trial(case, 200).with_bound("1/255")
-        own = 200 / best_time(partial(trial.model, trial.images / np.float32(WHITE)), 5)
-        shares.setdefault("the model alone, a second", {})[name] = f"{own:,.0f}"
-        attacks = {
-            f"`{search}`": partial(audit, trial=trial, attack=search, budget=10**7)
-            for search in ("square", "rays", "hopskipjump", "boundary")
-        }
+        images, file = trial.images / np.float32(WHITE), sources.models / f"{trial.case.model}.onnx"
+        own = len(images) / best_time(partial(trial.model, images), 9)
+        in_parts = best_time(partial(_in_parts, trial.model, images), 9)
+        shares["the model alone, batches of 200"][name] = f"{own:,.0f} a second"
+        shares["the model alone, batches of 40"][name] = f"{len(images) / in_parts / own:.0%}"
+        for search in _SEARCHES:
+            rate = _rate_on_file(file, trial, search, round(_RATE_SECONDS * own))
+            shares[f"`{search}`, ONNX file"][name] = f"{rate / own:.0%}"
+        attacks = {f"`{each}`, callable": partial(audit, trial=trial, attack=each, budget=10**7) for each in _SEARCHES}
         attacks |= {peer: partial(run, trial=trial, rows=_EVERY_IMAGE) for peer, run in _PEERS.items()}
         for attack, run in attacks.items():
             _run(run, counter := _Counter(trial.model))
-            shares.setdefault(attack, {})[name] = f"{counter.rate / own:.0%}"
+            shares[attack][name] = f"{counter.rate / own:.0%}"
     return ({"Search": attack, **row} for attack, row in shares.items())
 
 

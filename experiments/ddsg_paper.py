@@ -45,6 +45,14 @@ _MNIST_QUERIES_PER_TRAINING_IMAGE = {"a": (15, 70), "b": (20, 75), "c": (28, 109
 _POOL = Scaled(32, 5000, 60_000)
 _EFFORT = Scaled(0.0001, 1.0, 10.0)
 _LOW_EFFORT = Scaled(0.0001, 0.08, 10.0)
+_CPU_EFFORTS = {
+    "mnist-a-untargeted": 0.4,
+    "mnist-b-untargeted": 0.4,
+    "mnist-a-targeted": 0.2,
+    "mnist-b-targeted": 0.2,
+    "cifar10-targeted": 0.4,
+}
+"""Below the default, to keep the `cpu` scale to a few hours."""
 _ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
 _ON_D1 = {method: {"final": method} for method in ("fgsm", "pgd")}
 
@@ -75,11 +83,12 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
         yield replace(seeds, name=f"{case}-jacobian-pgd", options=seeds.options | {"settings": pgd})
     else:
         yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
-    ddsg = _trained(f"{case}-ddsg", target, threat, "ddsg", queries, effort=_EFFORT)
+    effort = _EFFORT._replace(cpu=_CPU_EFFORTS.get(case, 1.0))
+    ddsg = _trained(f"{case}-ddsg", target, threat, "ddsg", queries, effort=effort)
     yield replace(ddsg, recrafts=_ON_D1, pictured=True)
     d1 = "resnet18" if preset == "cifar10" else "cnn"
     published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
-    yield replace(published, pool=Scaled(4, 5000, 60_000), queries=queries._replace(smoke=14))
+    yield replace(published, pool=Scaled(4, 5000, 60_000), queries=queries._replace(smoke=14, cpu=15_200))
     yield _trained(f"{case}-advgan", target, threat, "advgan", queries)
     dast = {**threat, "access": "label", "attack": "dast", "settings": {"method": "pgd", **_ONE_TRY}}
     yield Experiment(f"{case}-dast", target, Scaled(80, 15_000, 50_000_000), dast)
@@ -104,7 +113,8 @@ def _table_6() -> Iterator[Experiment]:
     for attack, eps, each in (("bandits", 1.99, 2771), ("boundary", "min", 13_630), ("opt", "min", 12_925)):
         options = {"norm": "l2", "eps": eps, "attack": attack}
         yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
-    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 200 * 1431, 1000 * 1431))
+    queries = Scaled(100, 200 * 1431, 1000 * 1431)
+    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=_EFFORT._replace(cpu=0.6))
     yield from _references("mnist-d", "mnist_d", threat, 100)
 
 

@@ -7,17 +7,17 @@ from experiments.experiment import Experiment
 from experiments.scales import Scaled
 
 ARCHITECTURES = "abcde"
-# The target, the initial images, and the cap on queries: a tenth of the target's training set.
-_SETTINGS = {"mnist": ("mnist_c", 600, 6000), "gtsrb": ("gtsrb_cnn", 300, 3920)}
+# The target, the initial images, the cap on queries (a tenth of the target's training set), the effort and κ.
+_SETTINGS = {"mnist": ("mnist_c", 600, 6000, 1.0, 3), "gtsrb": ("gtsrb_cnn", 300, 3920, 6.0, 10)}
 _FGSM = {"eps": 0.2}
 _CARLINI_WAGNER = {"norm": "l2", "eps": "none", "target": "next"}
 
 
 def _experiment(name: str, data: str, threat: dict, attack: str, **settings: object) -> Experiment:
-    target, initial, cap = _SETTINGS[data]
+    target, initial, cap, effort, confidence = _SETTINGS[data]
     bounded = threat is _FGSM
-    settings |= {"initial": Scaled(16, initial, initial), "effort": Scaled(0.003, 1.0, 1.0)}
-    settings |= {"method": "fgsm"} if bounded else {"steps": Scaled(1, 30, 100)}
+    settings |= {"initial": Scaled(16, initial, initial), "effort": Scaled(0.003, effort, effort)}
+    settings |= {"method": "fgsm"} if bounded else {"steps": Scaled(1, 30, 100), "confidence": confidence}
     images = Scaled(4, 200, 1000) if bounded else Scaled(4, 100, 1000)
     queries = Scaled(60, cap + images.cpu, cap + images.full)
     options = {**threat, "attack": attack, "settings": settings}
@@ -26,13 +26,14 @@ def _experiment(name: str, data: str, threat: dict, attack: str, **settings: obj
 
 def _on(data: str) -> Iterator[Experiment]:
     yield replace(_experiment("jacobian-fgsm", data, _FGSM, "jacobian"), timed_rounds=True)
-    yield _experiment("jacobian-cw", data, _CARLINI_WAGNER, "jacobian", confidence=3)
+    yield _experiment("jacobian-cw", data, _CARLINI_WAGNER, "jacobian")
     for letter in ARCHITECTURES:
         alone = _experiment(f"{letter}-fgsm", data, _FGSM, "linear-ensemble", architectures=letter)
         yield replace(alone, timed_rounds=letter == "a")
     for count in range(1, len(ARCHITECTURES) + 1):
         together = _experiment(f"{count}-cw", data, _CARLINI_WAGNER, "linear-ensemble", substitutes=count)
         yield replace(together, pictured=True)
+    yield _experiment("short-step-cw", data, _CARLINI_WAGNER, "linear-ensemble", step=0.1)
     reference = _experiment("auto", data, _CARLINI_WAGNER, "auto")
     yield replace(reference, options={**_CARLINI_WAGNER, "settings": {"effort": Scaled(0.0001, 1.0, 1.0)}})
     reference = _experiment("auto-bounded", data, _FGSM, "auto")
