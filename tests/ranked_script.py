@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from toys import Toy
@@ -44,7 +45,9 @@ def failing_on_rank_one(batch, toy=Toy()):  # noqa: B008
 def weights_after_a_step():
     torch.manual_seed(0)
     network = torch.nn.Linear(5, 3)
-    Trainer(network, "sgd").step(Lesson(torch.randn(9, 5), torch.arange(9) % 3, None), match_labels, 0.5)
+    # In float32, so that rounding cannot hide a wrong gradient.
+    with patch("feint.surrogates.precision.has_bfloat16", return_value=False):
+        Trainer(network, "sgd").step(Lesson(torch.randn(9, 5), torch.arange(9) % 3, None), match_labels, 0.5)
     return network.weight.tolist()
 
 

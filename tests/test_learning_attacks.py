@@ -132,6 +132,13 @@ def test_auto_needs_about_one_query_an_image_with_a_perfect_surrogate():
     assert result.queries["total"] < 100
 
 
+def test_with_queries_to_spare_a_plain_search_finishes_for_a_useless_surrogate():
+    toy, stranger = Toy((1, 8, 8), output="labels"), Toy((1, 8, 8), seed=5).twin()
+    result = audit(toy, attack="guided", eps="16/255", budget=4000, classes=4, pool=None, surrogates=[stranger])
+    assert result.success_rate == 1
+    assert "search" in {row["stage"] for row in result.images}
+
+
 def test_a_labelled_pool_costs_no_queries():
     toy = Toy()
     pool, labels = toy.images(120, seed=2)

@@ -61,7 +61,7 @@ def test_a_disk_that_fills_while_the_result_is_written(tmp_path, monkeypatch):
 
     toy = Toy()
     with monkeypatch.context() as patch, pytest.raises(feint.FeintError, match="No space") as failure:
-        patch.setattr("feint.auditing.conclusion.write_png", full)
+        patch.setattr("feint.runs.pngs.write_png", full)
         audit(toy, out=tmp_path)
     paid = toy.count
     assert failure.value.exit_status == 3

@@ -13,6 +13,7 @@ from feint.search import Case, Driver, Search
 from feint.search.adviser import Adviser
 from feint.search.driver import cohorts_of
 from feint.search.guided import Foothold, guided_turn
+from feint.search.rays import rays
 from feint.search.reuse import reuse_examples
 from feint.surrogates.learner import Learner
 from feint.surrogates.tensors import seeded
@@ -23,6 +24,10 @@ _YIELD_ROUNDS = 3
 _AMPLE = 4
 _IDLE_LIMIT = 100
 _CHECKPOINTS = 10
+_BEFORE_SWEEP = 0.4
+"""In queries for each value of an image."""
+_SWEEP_START = 1.5
+"""Of a foothold's radius, at which the goal is met only now and then."""
 
 
 class Campaign:
@@ -76,6 +81,10 @@ class Campaign:
         saved, idle, adviser = -interval, 0, self._new_adviser()
         while arena.spent < limit and len(images := self._open(cohort)) and idle < _IDLE_LIMIT:
             before = arena.spent
+            if self._can_sweep(images, limit):
+                self._save(name)
+                Driver(arena, self._sweep, images, name="sweep").advance(limit - before)
+                return
             history.append((before, len(images)))
             if learner.can_study() and self._stalled(history, limit):
                 if self._reuse:
@@ -95,6 +104,19 @@ class Campaign:
             if arena.spent - saved >= interval:
                 self._save(name)
                 saved = arena.spent
+
+    def _can_sweep(self, images: Ints, limit: int) -> bool:
+        """Whether guidance has had its chance, and the budget lets `rays` try each value, which finishes better."""
+        arena, threat = self._arena, self._arena.threat
+        if threat.access != "label" or threat.norm != "linf" or threat.targeted or threat.eps is None:
+            return False
+        values, had = len(images) * arena.images[0].size, int(arena.charges()[images].sum())
+        return had >= _BEFORE_SWEEP * values and had + limit - arena.spent >= (1 + _BEFORE_SWEEP) * values
+
+    def _sweep(self, case: Case) -> Search:
+        if (hold := self._holds.get(case.index)) is None or not hold.reached:
+            return rays(case)
+        return rays(case, case.apply(np.sign(hold.direction) * np.float32(_SWEEP_START * hold.radius)))
 
     def _stalled(self, history: deque[tuple[int, int]], limit: int) -> bool:
         """Whether the latest rounds, kept up, would not break what is left several times over."""
