@@ -121,7 +121,7 @@ class _Race:
     def __str__(self) -> str:
         if self.broken.mean() >= _GOAL:
             return f"{self.seconds:.1f} s, {self.queries / len(self.broken):,.0f} queries"
-        return f"{self.broken.mean():.0%} after {self.seconds:.0f} s"
+        return f"{self.broken.mean():.0%} after {self.seconds:.1f} s"
 
 
 def times_to_break(sources: Sources) -> Iterator[Row]:

@@ -34,6 +34,7 @@ def draw_rounds(curves: dict[str, dict[str, list[dict]]], path: Path) -> None:
                 known = [point for point in points if metric in point]
                 axes.plot([point["step"] for point in known], [point[metric] for point in known], ".-", label=name)
             axes.set(xlabel="round", title=f"{data}: {metric}", ylim=(0, 1 if metric == "accuracy" else None))
+            axes.locator_params(axis="x", integer=True)
             axes.grid(alpha=0.3)
         row[0].legend()
     figure.savefig(path, dpi=90)

@@ -18,6 +18,8 @@ _PLAIN_SHARE = 0.25
 _TELLING_QUERIES = 20
 """A pilot with fewer says little about a search."""
 _PILOTS_TO_BREAK = 0.75
+_PILOTS_TO_RIVAL = 0.3
+"""One or two successes may be luck, and a search that breaks few is never worth giving up the surrogates for."""
 _REMEMBERED_BYTES = 2**26
 
 
@@ -63,7 +65,7 @@ def _search_if_enough(arena: Arena, relay: Relay) -> float:
         relay.waves(others, each)
         relay.finish(limit - arena.spent)
         return 0
-    return broken if each > whole / 2 else 0
+    return broken if each > whole / 2 and broken >= _PILOTS_TO_RIVAL else 0
 
 
 class _Latest:
