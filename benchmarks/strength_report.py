@@ -64,14 +64,15 @@ def plot(cells: list[Cell], path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
-    groups, attacks = _groups(cells), sorted({cell.attack for cell in cells})
+    groups = [group for group in _groups(cells) if len(group) > 1] or _groups(cells)
+    attacks = sorted({cell.attack for cell in cells})
     columns = min(3, len(groups))
     rows = math.ceil(len(groups) / columns)
     figure = Figure((4.4 * columns, 3.4 * rows), layout="constrained")
     colours = {attack: "black" if attack == "auto" else f"C{place}" for place, attack in enumerate(attacks)}
     for place, group in enumerate(groups):
         axes, first = figure.add_subplot(rows, columns, place + 1), group[0]
-        for cell in group:
+        for cell in reversed(group):
             queries = [0, *(total / cell.images for total in cell.breaks), cell.budget]
             shares = [count / cell.images for count in (*range(len(cell.breaks) + 1), len(cell.breaks))]
             style = "-" if cell.source.startswith("feint") else "--"
@@ -82,5 +83,5 @@ def plot(cells: list[Cell], path: Path) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.xaxis.set_major_formatter("{x:,g}")
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8, loc="upper left")
+        axes.legend(fontsize=8, reverse=True)
     figure.savefig(path, dpi=100)
