@@ -18,8 +18,8 @@ _PLAIN_SHARE = 0.25
 _TELLING_QUERIES = 20
 """A pilot with fewer says little about a search."""
 _PILOTS_TO_BREAK = 0.75
-_PILOTS_TO_RIVAL = 0.3
-"""One or two successes may be luck, and a search that breaks few is never worth giving up the surrogates for."""
+_PILOTS_TO_RIVAL = 0.25
+"""One success may be luck, and a search that breaks few is never worth giving up the surrogates for."""
 _REMEMBERED_BYTES = 2**26
 
 

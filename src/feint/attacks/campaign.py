@@ -110,7 +110,7 @@ class Campaign:
         arena, threat = self._arena, self._arena.threat
         if threat.access != "label" or threat.norm != "linf" or threat.targeted or threat.eps is None:
             return False
-        values, had = len(images) * arena.images[0].size, int(arena.charges()[images].sum())
+        values, had = len(images) * math.prod(arena.images.shape[1:]), int(arena.charges()[images].sum())
         return had >= _BEFORE_SWEEP * values and had + limit - arena.spent >= (1 + _BEFORE_SWEEP) * values
 
     def _sweep(self, case: Case) -> Search:

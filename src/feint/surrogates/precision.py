@@ -9,7 +9,7 @@ from torch import Tensor, nn
 def has_bfloat16(device: torch.device) -> bool:
     """Where it is emulated, it is far slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
