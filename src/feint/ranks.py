@@ -5,6 +5,7 @@ then seen by all (`spread`), so the ranks stay in step even on unlike hardware.
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ _Result = TypeVar("_Result")
 
 _PATIENCE = timedelta(days=7)
 """The other ranks wait for as long as a slow server takes. A dead rank closes its sockets, which ends the wait."""
+_SETTLING_SECONDS = 0.25
 
 
 class RankFailed(FeintError):
@@ -101,6 +103,8 @@ def joined() -> Iterator[None]:
         vars(_own).update(vars(_Standing()))
         if founded:
             distributed.destroy_process_group()
+        # gloo's threads outlive the group and take the GIL to free their last tensors, which aborts an exiting Python.
+        time.sleep(_SETTLING_SECONDS)
 
 
 @contextmanager
