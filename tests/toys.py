@@ -19,7 +19,9 @@ class Toy:
         return len(self.seen)
 
     def logits(self, batch):
-        return np.einsum("nchw,kchw->nk", batch - 0.5, self.patterns) * (60 / self.patterns[0].size)
+        # Classes can tie exactly, and another memory layout would round the tie the other way.
+        centred = np.ascontiguousarray(batch - 0.5)
+        return np.einsum("nchw,kchw->nk", centred, self.patterns) * (60 / self.patterns[0].size)
 
     def __call__(self, batch):
         self.seen += [hash(image.tobytes()) for image in batch]
