@@ -11,6 +11,8 @@ ABSTAINED = -1
 """The model declined to classify the image. It has not been fooled."""
 INVALID = -2
 """The answer was NaN or otherwise meaningless. It shows neither a weakness nor robustness."""
+TIED = -3
+"""Several classes share the top score, as rounding makes. The model has not been fooled."""
 
 _Ints = NDArray[np.int64]
 _Flags = NDArray[np.bool_]
@@ -19,7 +21,7 @@ _Scores = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Answers:
-    """`labels` has a class, ABSTAINED or INVALID for each image.
+    """`labels` has a class, ABSTAINED, INVALID or TIED for each image.
 
     `scores` has log-probabilities, N × classes, or is None with labels only. NaN marks a class that
     a top-k reply left out, and −inf a probability of exactly 0.
@@ -48,6 +50,7 @@ class Answers:
         """How far each answer is from the goal, in log-odds: negative once it is met.
 
         The margin is +inf where the scores do not tell: left out, saturated, abstained or invalid.
+        A tie never has a negative margin.
         """
         assert self.scores is not None
         rows, others = np.arange(len(self)), self.scores.copy()
@@ -57,4 +60,6 @@ class Answers:
             lead = own - np.fmax.reduce(others, axis=1)
         margins = -lead if targeted else lead
         unknown = np.where(self.meet(goals, targeted), -np.inf, np.inf)
-        return np.where(np.isfinite(margins) & (self.labels >= 0), margins, unknown).astype(np.float32)
+        tied = self.labels == TIED
+        margins = np.where(tied, np.maximum(margins, 0), margins)
+        return np.where(np.isfinite(margins) & ((self.labels >= 0) | tied), margins, unknown).astype(np.float32)
