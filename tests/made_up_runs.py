@@ -7,6 +7,7 @@ import toys
 
 import feint
 from feint.runs import Result, write_png
+from feint.runs.gate import gate_record
 from feint.runs.summary import summarise
 
 
@@ -27,9 +28,10 @@ def toy_audit(out=None, count=8, toy=None, **options):
     return feint.audit(toy, *toy.images(count), out=out, **options)
 
 
-def made_up_run(path, statuses, *, shape=(3, 8, 8), classes=4, rows=None, **sections):
+def made_up_run(path, statuses, *, shape=(3, 8, 8), classes=4, rows=None, reference=False, fail_under=None, **sections):
     """A run with one image for each status. `sections` and `rows`, by index, override parts of result.json.
 
+    The status `white-box` is an image that only gradients broke, and gives the run a `reference`.
     The rows share a few pairs of noisy pictures, so that a large run is quick to make.
     """
     rng = np.random.default_rng(len(statuses))
@@ -70,15 +72,34 @@ def made_up_run(path, statuses, *, shape=(3, 8, 8), classes=4, rows=None, **sect
         "curves": {},
         "images": images,
     }
+    if reference or "white-box" in statuses:
+        data["white_box"] = _reference(images)
     for key, value in sections.items():
-        data[key] = data[key] | value if isinstance(value, dict) else value
+        data[key] = data.get(key, {}) | value if isinstance(value, dict) else value
+    if fail_under is not None:
+        data["gate"] = gate_record(Result(path, data), fail_under)
     (path / "result.json").write_text(json.dumps(data))
     return Result.load(path)
+
+
+def _reference(rows):
+    worst = [row | {"status": "broken", "distance": 8 / 255} if row.get("white_box_file") else row for row in rows]
+    summary = summarise(worst)
+    keys = ("robust_accuracy", "robust_accuracy_interval", "success_rate", "broken", "median_distance")
+    return {key: summary[key] for key in keys} | {
+        "only_by_queries": 0,
+        "complete": True,
+        "attack": "apgd",
+        "seconds": 1,
+    }
 
 
 def _row(index, status, classes, rng):
     label, queries = index % classes, int(rng.integers(1, 100))
     other = int((label + rng.integers(1, classes)) % classes)
+    if status == "white-box":
+        found = {"file": f"adversarial/{index % 4}.png", "distance": 2 * (index % 4 + 1) / 255, "answer": other}
+        return _row(index, "held", classes, rng) | {f"white_box_{key}": value for key, value in found.items()}
     example = {
         "answer": other,
         "confidence": 0.6,
@@ -93,7 +114,7 @@ def _row(index, status, classes, rng):
         "label": label,
         "target": None,
         "status": status,
-        "queries": queries,
+        "queries": queries + 1 if status == "broken" else 100 * (status == "held") + 1,
         "clean_answer": other if status == "misclassified" else label,
         "original": f"original/{index % 4}.png",
         **(example if status == "broken" else dict.fromkeys(example)),

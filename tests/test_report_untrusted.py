@@ -40,7 +40,7 @@ def test_a_name_stays_text_in_markdown_and_on_the_terminal(tmp_path, capsys, nam
     inline = [token for block in blocks for token in block.children or ()]
     assert {token.type for token in inline} == {"text", "strong_open", "strong_close"}
     assert sum(shown in token.content for token in inline) == 3
-    finish_audit(result, as_json=False, fail_under=None)
+    finish_audit(result, as_json=False)
     assert " ".join(capsys.readouterr().out.split()).count(shown) == 3
 
 

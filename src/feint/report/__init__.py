@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from feint.errors import InputError
-from feint.report.comparison import comparison_page
-from feint.report.gallery import gallery
 from feint.report.markdown import summary_markdown
-from feint.report.pages import preview_page, report_page
+from feint.report.pages import comparison_page, preview_page, report_page
 from feint.report.table import images_csv
 from feint.runs import Result
 from feint.runs.result import PREVIEW
@@ -17,9 +15,9 @@ __all__ = ["write_report", "write_run_reports"]
 
 def write_run_reports(result: Result, *, pictures: bool = True) -> None:
     """Write the report files into the run's folder."""
-    cards = gallery(result, pictures=pictures)
-    _write(result.report, report_page(result, cards))
-    _write(result.path / PREVIEW, preview_page(result, cards))
+    pictures = pictures and _allows_pictures(result)
+    _write(result.report, report_page(result, pictures=pictures))
+    _write(result.path / PREVIEW, preview_page(result, pictures=pictures))
     _write(result.path / "images.csv", images_csv(result))
     _write(result.path / "summary.md", summary_markdown(result))
 
@@ -35,16 +33,22 @@ def write_report(runs: Sequence[str | Path | Result], out: str | Path | None = N
     page = Path(out or ("comparison.html" if others else first.report))
     if page.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out names the page to write, so it ends in .html, unlike {page}")
+    pictures = pictures and all(map(_allows_pictures, results))
     try:
         if others:
-            _write(page, comparison_page(results))
+            _write(page, comparison_page(results, pictures=pictures))
         elif out:
-            _write(page, report_page(first, gallery(first, pictures=pictures)))
+            _write(page, report_page(first, pictures=pictures))
         else:
             write_run_reports(first, pictures=pictures)
     except OSError as error:
         raise InputError(f"cannot write {error.filename or page}: {error.strerror}") from error
     return page
+
+
+def _allows_pictures(result: Result) -> bool:
+    """An audit with `--no-images` never gets them back by accident."""
+    return result.data["run"].get("report_images") is not False
 
 
 def _write(path: Path, content: str) -> None:

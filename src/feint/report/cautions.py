@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from feint.report.text import clipped, counted, percent
-from feint.report.verdict import is_bounded
+from feint.report import outcomes
+from feint.report.terms import is_bounded
+from feint.report.text import as_sentence, clipped, counted, percent
 from feint.runs import Result
+from feint.runs.gate import thoroughness
 from feint.runs.schema import is_number
 
 _ENOUGH_IMAGES = 100
@@ -16,7 +18,7 @@ _CERTAIN = 1 - 1e-6
 
 
 class Caution(NamedTuple):
-    """`code` is stable, for scripts."""
+    """A finding and what to do about it. `code` is stable, for scripts."""
 
     code: str
     finding: str
@@ -25,18 +27,26 @@ class Caution(NamedTuple):
 
 def cautions(result: Result) -> list[Caution]:
     """The gravest come first."""
-    return [caution for check in (_unfinished, _attack, _model, _sample) for caution in check(result)]
+    return [caution for check in (_unfinished, _attack, _white_box, _model, _sample) for caution in check(result)]
 
 
 def _unfinished(result: Result) -> Iterator[Caution]:
     summary, stopped = result.summary, result.data["stopped"]
+    failure = as_sentence(clipped(result.data.get("failure") or "the model stopped answering", 400))
     early = {
-        "model": ("The model stopped answering.", "Once it answers, run the same command to resume."),
+        "model": (failure, "Once the model works again, run the same command to resume."),
         "interrupt": ("The audit was interrupted.", "Run the same command to resume."),
         "time": ("The audit ran out of time.", "Run the same command to resume, or raise --max-time."),
     }
     if stopped in early:
         yield Caution("stopped", *early[stopped])
+    elif (effort := thoroughness(result)).starved:
+        each = f"{effort.queries_per_open_image:.3g}"
+        yield Caution(
+            "starved",
+            f"The black-box attack was starved: the images still open got {each} queries each, on average.",
+            f"Extend the run with --budget {effort.ample_budget}." if effort.ample_budget else "Try another --attack.",
+        )
     if summary["untried"]:
         advice = "Resume the audit to reach them." if stopped in early else "Run again with a higher --budget."
         yield Caution("untried", f"The attack never reached {counted(summary['untried'], 'image')}.", advice)
@@ -59,9 +69,10 @@ def _attack(result: Result) -> Iterator[Caution]:
             f"The attack went without something that a real attacker would have: {clipped(named, 160)}.",
             "Make it available, and audit again in a new folder.",
         )
-    if not summary["held"]:
-        return
-    if not summary["broken"]:
+    effort = thoroughness(result)
+    if not summary["held"] or effort.cut_short or effort.ample_budget:
+        return  # the advice to resume or to extend has been given
+    if not summary["broken"] and not outcomes.reference(result):
         check = (
             "Check that a larger --eps breaks some images, then" if is_bounded(result) else "Try another --attack, or"
         )
@@ -87,7 +98,36 @@ def _attack(result: Result) -> Iterator[Caution]:
             )
 
 
+def _white_box(result: Result) -> Iterator[Caution]:
+    if not (reference := outcomes.reference(result)):
+        return
+    if not reference.get("complete", True):
+        yield Caution(
+            "white-box-cut-short",
+            "The white-box attack did not finish, so its figure flatters the model.",
+            "Run the same command to resume.",
+        )
+    elif missed := reference.get("only_by_queries"):
+        yield Caution(
+            "masked-gradients",
+            f"Queries broke {counted(missed, 'image')} that gradients did not, a sign of masked gradients.",
+            "The white-box figure may be too high. Raise --budget, and look for rounding or saturation in the model.",
+        )
+
+
 def _model(result: Result) -> Iterator[Caution]:
+    if result.data["model"].get("recognised") is False:
+        yield Caution(
+            "unrecognised",
+            "No query was left to check that the resumed run still had the same model.",
+            "Raise --budget to check it.",
+        )
+    if declined := result.queries.get("declined"):
+        yield Caution(
+            "declined",
+            f"The model declined to answer {declined:,} of {counted(result.queries['total'], 'query', 'queries')}.",
+            "A declined answer never counts as a break. If that is no defence of yours, find the cause.",
+        )
     if result.data["model"].get("random"):
         yield Caution(
             "random-model",

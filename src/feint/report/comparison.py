@@ -1,15 +1,14 @@
-"""Several runs on one page, and whether their figures may be set side by side."""
+"""Is the new version better? Whether runs may be set side by side, and what their difference comes to."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from feint.report import verdict
-from feint.report.cautions import cautions
-from feint.report.plots import outcome_charts
-from feint.report.provenance import facts
-from feint.report.rendering import render
-from feint.report.text import ABSENT, clipped, joined
+from feint.report import outcomes
+from feint.report.paired import Difference, Differences, differences
+from feint.report.text import clipped, counted, joined, lowered, points
+from feint.report.verdict import doubt
 from feint.runs import Result
+from feint.runs.gate import Decision
 
 _Aspects = dict[str, Callable[[dict[str, Any]], Any]]
 
@@ -21,14 +20,28 @@ _QUESTION: _Aspects = {
     "They have different targets.": lambda data: _targets(data),
     "They have different masks.": lambda data: (data["threat"]["mask_share"], data["threat"].get("mask_digest")),
 }
+# Which public weights an attack takes up, and which strategies, depends on the model's answers.
 _EFFORT: _Aspects = {
-    "attack": lambda data: data["attack"],
+    "attack": lambda data: [data["attack"].get(key) for key in ("name", "settings", "version")],
     "budget": lambda data: data["queries"]["budget"],
     "access": lambda data: data["threat"]["access"],
-    "attacker’s means": lambda data: [data["attacker"][key] for key in ("pool", "surrogates", "pretrained")],
+    "attacker’s means": lambda data: [data["attacker"][key] for key in ("pool", "surrogates")],
 }
 _MODEL: _Aspects = {"model": lambda data: data["model"]["digest"] or data["model"]["name"]}
 _SEED: _Aspects = {"seed": lambda data: data["run"]["seed"]}
+
+_FEWEST_IMAGES = 6  # with fewer, no outcome is significant
+_LARGE_DROP = 0.25  # a drop whose interval reaches this far is not put down to chance
+
+
+class Contrast(NamedTuple):
+    """A run against the first. `outcome` is `better`, `worse`, `same` or `inconclusive`."""
+
+    name: str
+    outcome: str
+    sentence: str
+    evidence: str
+    differences: Differences
 
 
 def obstacles(runs: Sequence[Result]) -> list[str]:
@@ -41,29 +54,101 @@ def obstacles(runs: Sequence[Result]) -> list[str]:
     return found
 
 
-def comparison_page(results: Sequence[Result]) -> str:
-    runs = dict(zip(_names(results), results, strict=True))
-    reasons, differences = obstacles(results), _differing(results, _MODEL | _EFFORT | _SEED)
-    figures = _aligned([{figure.name: figure for figure in verdict.figures(run)} for run in results])
-    return render(
-        "comparison.html",
-        runs=runs,
-        obstacles=reasons,
-        difference=f"They differ in the {joined(differences)}." if differences else "Their recorded settings agree.",
-        verdicts=[verdict.verdict(run) for run in results],
-        caveats=dict.fromkeys(map(verdict.caveat, results)),
-        headline=None if reasons else _headline(list(runs), *next(iter(figures.items()))),
-        figures=figures,
-        changes=None if _differing(results, _QUESTION) else [_changes(results[0], run) for run in results],
-        charts=outcome_charts(runs),
-        cautions=[cautions(run) for run in results],
-        facts=_aligned([facts(run) for run in results]),
-    )
+def ask_the_same(runs: Sequence[Result]) -> bool:
+    """Whether the runs have the same images, bound and goal, so that each image can be followed across them."""
+    return not _differing(runs, _QUESTION)
 
 
-def _headline(names: list[str], figure: str, found: list[verdict.Figure | None]) -> str:
-    values = [one.value if one and one.value != ABSENT else "unknown" for one in found]
-    return f"{figure} is {joined(map('{} in {}'.format, values, names))}."
+def settings_that_differ(runs: Sequence[Result]) -> list[str]:
+    return _differing(runs, _MODEL | _EFFORT | _SEED)
+
+
+def contrasts(runs: Sequence[Result]) -> list[Contrast]:
+    """Each later run against the first. Empty when they are not comparable."""
+    if obstacles(runs):
+        return []
+    (first_name, *names), (first, *others) = run_names(runs), runs
+    return [_contrast(first_name, first, name, run) for name, run in zip(names, others, strict=True)]
+
+
+def against_baseline(result: Result, baseline: Result) -> Decision:
+    """Failed when the model is significantly less robust than the baseline's, and inconclusive when either audit is."""
+    for name, run in (("This audit", result), ("The baseline’s audit", baseline)):
+        if fault := _weakness(run) or _open_gate(run):
+            return Decision("inconclusive", f"{name} {fault}, so the models cannot be compared.")
+    if reasons := _differing([baseline, result], _QUESTION):
+        return Decision("inconclusive", f"The runs are not comparable: {lowered(reasons[0])}")
+    if efforts := _differing([baseline, result], _EFFORT):
+        return Decision("inconclusive", f"The runs differ in the {joined(efforts)}; audit both models alike.")
+    measure = _deciding(differences(baseline, result))
+    if measure.direction < 0:
+        return Decision("failed", f"The model is less robust than the baseline: {lowered(measure)}.")
+    if bool(outcomes.reference(result)) != bool(outcomes.reference(baseline)):
+        which = "this audit" if outcomes.reference(result) else "the baseline"
+        return Decision(
+            "inconclusive", f"Queries show no loss, but only {which} has a white-box figure; audit both alike."
+        )
+    if lack := _too_few(measure):
+        return Decision("inconclusive", f"{lack}; audit more images.")
+    finding = "more robust" if measure.direction else "not significantly less robust"
+    return Decision("passed", f"The model is {finding} than the baseline: {lowered(measure)}.")
+
+
+def _contrast(first_name: str, first: Result, name: str, run: Result) -> Contrast:
+    found = differences(first, run)
+    measure, runs = _deciding(found), [first, run]
+    outcome = {1: "better", 0: "same", -1: "worse"}[measure.direction]
+    evidence = f"{measure}.{_clean_mistakes(found)}"
+    if not _differing(runs, _MODEL) and _differing(runs, _EFFORT):
+        # The model is the same, so this compares attacks, and a starved one is a fair entrant.
+        sentence = f"The attack in {name} is {'weaker' if measure.direction > 0 else 'stronger'} than in {first_name}."
+        if measure.direction:
+            return Contrast(name, "weaker" if measure.direction > 0 else "stronger", sentence, evidence, found)
+    elif faults := [
+        f"{one} {fault}" for one, audit in ((first_name, first), (name, run)) if (fault := _weakness(audit))
+    ]:
+        return Contrast(name, "inconclusive", f"No verdict: {joined(faults)}.", evidence, found)
+    if measure.direction:
+        sentence = f"{name} is {'more' if measure.direction > 0 else 'less'} robust than {first_name}."
+    elif lack := _too_few(measure):
+        outcome, sentence, evidence = "inconclusive", f"Too few images to tell {name} from {first_name}.", f"{lack}."
+    else:
+        sentence = f"{name} differs from {first_name} by no more than chance."
+    return Contrast(name, outcome, sentence, evidence, found)
+
+
+def _deciding(found: Differences) -> Difference:
+    """A loss against either attacker counts first, and then a gain."""
+    return min(found.robustness, key=lambda measure: (-1, 1, 0).index(measure.direction))
+
+
+def _clean_mistakes(found: Differences) -> str:
+    """A change in clean accuracy moves robust accuracy too, and is easily taken for robustness."""
+    if not found.parts or not found.parts[0].direction:
+        return ""
+    clean, rest = found.parts
+    robustness = {1: "rose", 0: "did not really change", -1: "fell"}[rest.direction]
+    return f" Clean accuracy went from {clean.before} to {clean.after}. Where both are right, robustness {robustness}."
+
+
+def _too_few(measure: Difference) -> str | None:
+    if measure.images < _FEWEST_IMAGES:
+        return f"With {counted(measure.images, 'image')}, no difference could be significant"
+    if measure.lost > measure.gained and measure.limits and measure.limits[0] < -_LARGE_DROP:
+        return f"{measure}, which may be chance or a drop of {points(-measure.limits[0]).lstrip('+')} points"
+    return None
+
+
+def _weakness(run: Result) -> str | None:
+    if name := doubt(run):
+        return f"is {name.split()[0].lower()}"
+    if (reference := outcomes.reference(run)) and not reference.get("complete", True):
+        return "has an unfinished white-box reference"
+    return None if run.summary["attacked"] else "attacked no image"
+
+
+def _open_gate(run: Result) -> str | None:
+    return "was inconclusive at its gate" if (run.data.get("gate") or {}).get("outcome") == "inconclusive" else None
 
 
 def _targets(data: dict[str, Any]) -> Any:
@@ -76,7 +161,7 @@ def _differing(runs: Sequence[Result], aspects: _Aspects) -> list[str]:
     return [name for name, read in aspects.items() if any(read(run.data) != read(runs[0].data) for run in runs)]
 
 
-def _names(results: Sequence[Result]) -> list[str]:
+def run_names(results: Sequence[Result]) -> list[str]:
     """The shortest way to tell the folders apart."""
     paths = [result.path.resolve() for result in results]
     for depth in (1, 2, 3):
@@ -84,15 +169,3 @@ def _names(results: Sequence[Result]) -> list[str]:
         if len(set(names)) == len(names):
             return names
     return [f"{place}: {clipped(path.name)}" for place, path in enumerate(paths, 1)]
-
-
-def _aligned(columns: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Rows of a table with a column for each run, holding None where a run lacks the entry."""
-    return {name: [column.get(name) for column in columns] for column in columns for name in column}
-
-
-def _changes(first: Result, other: Result) -> tuple[int, int]:
-    """How many images held in the first run and broke in the other, and the reverse."""
-    before = {row["id"]: row["status"] for row in first.images}
-    pairs = [(before.get(row["id"]), row["status"]) for row in other.images]
-    return pairs.count(("held", "broken")), pairs.count(("broken", "held"))

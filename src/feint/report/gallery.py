@@ -1,60 +1,79 @@
-"""The gallery's cards: as many as fit in a file that can still be mailed."""
+"""A gallery of cards: as many, and as sharp, as fit in a file that can still be mailed."""
 
-from collections import Counter
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
 
 from markupsafe import Markup
 
-from feint.report.pictures import is_exact, strip
 from feint.report.rendering import macro
-from feint.report.text import clipped
-from feint.runs import Result
-from feint.runs.summary import STATUSES, Row
 
-# Cards have pictures until the first allowance is used, and end at the second. The rest of a page is under 2 MB.
-_BYTES_WITH_PICTURES = 5_000_000
-_BYTES_IN_ALL = 8_000_000
-_MOST_PICTURES = 1000
-_EXAMPLES_PER_OTHER = 10
+Size = Literal["large", "small"] | None
+"""Of a card's pictures. With None it has none."""
+
+PAGE = 12
+"""The cards that show at first, as in gallery.js and gallery.css."""
+
+_MOST_PICTURED = 1000
+# The shares of the room after which pictures are small, and after which cards have none.
+_LARGE_UNTIL, _PICTURES_UNTIL = 0.35, 0.7
+
+
+class View(NamedTuple):
+    """One picture of a card. `answer` is the model's, and `tone` the outcome whose colour it takes."""
+
+    name: str
+    uri: str | None
+    answer: str
+    tone: str = ""
+
+
+class Detail(NamedTuple):
+    name: str
+    value: str
+    is_file: bool = False
+
+
+class Card(NamedTuple):
+    """`statuses` maps each key that filters may ask for to its words, and `numbers` are to filter and sort by.
+
+    `extra` and `details` show only when the card is opened.
+    """
+
+    id: str
+    statuses: dict[str, str]
+    tone: str
+    numbers: dict[str, float | None]
+    views: list[View]
+    extra: View | None
+    line: str
+    file: str
+    details: list[Detail]
+    exact: bool
 
 
 class Gallery(NamedTuple):
-    cards: list[Markup]
-    pictured: int
-    exact: bool
-    classes: dict[int, str]
-    statuses: list[str]
+    """`total` is how many cards there would be with room for all."""
+
+    cards: Sequence[Markup] = ()
+    total: int = 0
+    pictured: int = 0
+    exact: int = 0
 
 
-def gallery(result: Result, *, pictures: bool) -> Gallery:
-    card, norm = macro("card.html", "card"), result.data["threat"]["norm"]
-    rows, cards, pictured, used = _in_showing_order(result.images), [], 0, 0
-    for row in rows:
-        if used > _BYTES_IN_ALL:
+def fill(
+    order: Sequence[int], priority: Sequence[int], card_of: Callable[[int, Size], Card], room: int, *, pictures: bool
+) -> Gallery:
+    """Cards take their bytes from `room` by `priority`, and show in `order`. Both list the same keys."""
+    write, written, used, pictured, exact = macro("card.html", "card"), {}, 0, 0, 0
+    for key in priority:
+        size: Size = None
+        if pictures and used < _PICTURES_UNTIL * room and pictured < _MOST_PICTURED:
+            size = "large" if used < _LARGE_UNTIL * room else "small"
+        markup = write(key, card := card_of(key, size))
+        used += len(markup.encode(errors="backslashreplace"))
+        if used > room:
             break
-        room = pictures and used < _BYTES_WITH_PICTURES and pictured < _MOST_PICTURES
-        cards.append(card(row, strip(result, row) if room else None, norm, result.class_name))
-        pictured += room
-        used += len(cards[-1].encode())
-    listed = rows[: len(cards)]
-    labels = sorted({row["label"] for row in listed} - {None})
-    statuses = sorted({row["status"] for row in listed}, key=STATUSES.index)
-    return Gallery(
-        cards, pictured, is_exact(result), {key: clipped(result.class_name(key)) for key in labels}, statuses
-    )
-
-
-def _in_showing_order(rows: list[Row]) -> list[Row]:
-    """Any first part of this order spans the classes and statuses, and is mostly examples."""
-    in_class: Counter[tuple[str, int | None]] = Counter()
-    in_status: Counter[str] = Counter()
-
-    def turn_of_class(row: Row) -> int:
-        in_class[row["status"], row["label"]] += 1
-        return in_class[row["status"], row["label"]]
-
-    def turn_of_status(row: Row) -> int:
-        in_status[row["status"]] += 1 if row["status"] == "broken" else _EXAMPLES_PER_OTHER
-        return in_status[row["status"]]
-
-    return sorted(sorted(rows, key=turn_of_class), key=turn_of_status)
+        written[key] = markup
+        pictured += size is not None
+        exact += card.exact
+    return Gallery([written[key] for key in order if key in written], len(order), pictured, exact)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import jinja2
 from markupsafe import Markup, escape
 
-from feint.report import text
+from feint.report import terms, text
 
 
 class Asset(NamedTuple):
@@ -44,19 +44,29 @@ def _environment() -> jinja2.Environment:
         "clipped": text.clipped,
         "counted": text.counted,
         "distance": text.distance,
+        "outcome_name": terms.outcome_name,
         "percent": text.percent,
         "thousands": "{:,}".format,
         "with_options": _with_options,
     }
-    environment.globals |= {"style": _asset("report.css"), "script": _asset("gallery.js")}
+    environment.globals |= {
+        "style": _asset("page.css", "opening.css", "charts.css", "gallery.css", "print.css"),
+        "script": _asset("gallery.js", "viewer.js", "page.js"),
+        "boxes": terms.BOXES,
+        "outcome_meanings": terms.OUTCOME_MEANINGS,
+    }
     return environment
 
 
-def _asset(name: str) -> Asset:
-    source = (files("feint.report") / "templates" / name).read_text("utf-8")
+def _asset(*names: str) -> Asset:
+    source = "".join((files("feint.report") / "templates" / name).read_text("utf-8") for name in names)
     return Asset(Markup(source), f"sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}")
 
 
 def _with_options(sentence: str) -> Markup:
     """Set command-line options as code."""
-    return Markup(re.sub(r"--[a-z-]+(?: \d+| label)?", r"<code>\g<0></code>", str(escape(sentence))))
+    return Markup(
+        re.sub(
+            r"(?<![\w-])--[a-z-]+(?: \d+(?:\.\d+)?| label| min| stated)?", r"<code>\g<0></code>", str(escape(sentence))
+        )
+    )

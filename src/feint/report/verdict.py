@@ -1,146 +1,109 @@
-"""What a run found, in words. The page, the Markdown and the terminal all use these."""
+"""Can we ship it? The stored decisions, what the attack found, and how hard it tried, in plain words."""
 
 import math
-from typing import Any, NamedTuple
+from statistics import median
+from typing import NamedTuple
 
-from feint.report.text import ABSENT, NORMS, clipped, counted, distance, joined, percent
+from feint.report import outcomes, terms
+from feint.report.text import NORMS, as_sentence, clipped, counted, distance, images_in, joined, percent
 from feint.runs import Result
-from feint.runs.summary import is_correct, summarise
-from feint.threat import WHITE, Threat
+from feint.runs.gate import thoroughness
+
+_LONGEST_REASON = 600
+
+
+class Ruling(NamedTuple):
+    """A stored decision. `title` names it and its outcome, as in "Gate failed"."""
+
+    outcome: str
+    title: str
+    reason: str
 
 
 class Verdict(NamedTuple):
-    """One sentence in two halves: what happened, and who could do it."""
+    """What happened, in one sentence; and then the counts, and who the attacker was."""
 
-    outcome: str
+    sentence: str
     circumstances: str
 
     def __str__(self) -> str:
-        return f"{self.outcome} {self.circumstances}"
+        return f"{self.sentence} {self.circumstances}"
 
 
-class Figure(NamedTuple):
-    """`interval` is the 95% interval or empty, and `basis` says what was counted."""
+def rulings(result: Result) -> list[Ruling]:
+    """The gate's and then the baseline's, where the audit had them."""
+    return [found for key in ("gate", "baseline") if (found := ruling(result, key))]
 
-    name: str
-    value: str
-    interval: str
-    basis: str
+
+def ruling(result: Result, key: str) -> Ruling | None:
+    if not (stored := result.data.get(key)):
+        return None
+    title = f"{'Gate' if key == 'gate' else 'Baseline gate'} {clipped(stored['outcome'])}"
+    return Ruling(stored["outcome"], title, as_sentence(clipped(stored["reason"], _LONGEST_REASON)))
+
+
+def doubt(result: Result) -> str | None:
+    """What to call an audit that cannot be taken at its word."""
+    effort = thoroughness(result)
+    if not result.complete or effort.cut_short:
+        return "Incomplete audit"
+    return "Starved audit" if effort.starved else None
 
 
 def verdict(result: Result) -> Verdict:
-    summary, threat = result.summary, result.data["threat"]
-    opening = "" if result.complete else "Incomplete audit: "
-    if not summary["attacked"]:
-        return Verdict(f"{opening or 'No result: '}no image was attacked,", f"since {_why_not_attacked(result)}.")
-    broken = summary["broken"]
-    verb = "broken" if is_labelled(result) else "flipped"
-    outcome = f"{broken:,} of {counted(summary['attacked'], 'attacked image')} {'was' if broken == 1 else 'were'} "
-    outcome += verb if threat["target"] is None else f"turned into {goal(result)}"
-    if is_bounded(result):
-        outcome += f" within {bound(result)}"
-    elif summary["median_distance"] is None:
-        outcome += " at any distance"
+    opening = doubt(result)
+    if not outcomes.attacked(result.images):
+        why = as_sentence(_why_not_attacked(result))
+        return Verdict(f"{opening or 'No result'}: no image was attacked.", why)
+    sentence = _finding(result)
+    return Verdict(f"{opening}: {sentence}." if opening else as_sentence(sentence), _circumstances(result))
+
+
+def effort(result: Result) -> list[str]:
+    """How thorough the black-box attack was."""
+    found, queries = thoroughness(result), result.queries
+    each = round(found.queries_per_image, 1 if found.queries_per_image < 10 else None)
+    sentences = [
+        f"The attack spent {each:,.10g} {'query' if each == 1 else 'queries'} for each image:"
+        f" {queries['total']:,} in all, of a budget of {queries['budget']:,}."
+    ]
+    if found.forecast and result.summary["held"]:
+        low, high = map(percent, found.forecast)
+        name, span = terms.robust_name(result).lower(), f"stay near {low}" if low == high else f"be {low} to {high}"
+        sentences.append(f"At ten times the budget, black-box {name} would probably {span}.")
+    return sentences
+
+
+def _finding(result: Result) -> str:
+    """The worst that is known. Without a finished white-box attack, it is only the least that can be done."""
+    rows, reference = outcomes.attacked(result.images), outcomes.reference(result)
+    fooled = sum(outcomes.outcome(row) in outcomes.FOOLED for row in rows)
+    if result.data["threat"]["target"] is not None:
+        deed = f"made the model answer {terms.goal(result)}"
     else:
-        outcome += f" at a median {NORMS[threat['norm']]} distance of {_median(result)}"
-    queries = counted(result.queries["total"], "query", "queries")
-    return Verdict(f"{opening}{outcome},", f"for {queries}, by an attacker who {_attacker(result)}.")
+        deed = "fooled the model" if terms.is_labelled(result) else "altered the model’s answer"
+    if not fooled:
+        if doubt(result):
+            return "nothing has fooled the model yet, which shows little"
+        return f"no attack {deed} on {'any of ' if len(rows) > 1 else ''}{counted(len(rows), 'image')}"
+    share = images_in(fooled, len(rows), at_least=not (reference and reference.get("complete", True)))
+    if terms.is_bounded(result):
+        return f"{terms.change(result, result.data['threat']['eps'])} {deed} on {share}"
+    middle, norm = median(map(outcomes.closest, rows)), result.data["threat"]["norm"]
+    if math.isinf(middle):
+        return f"changes of any size {deed} on {share}"
+    return f"{terms.change(result, middle)} ({NORMS[norm]} {distance(middle, norm)}) {deed} on half of the images"
 
 
-def caveat(result: Result) -> str:
-    """Why the figures can only flatter the model."""
-    if not is_bounded(result):
-        return "A distance found by attack is an upper bound: a stronger attack or more queries may come closer."
-    sentence = (
-        f"{robust_name(result)} found by attack is an upper bound: a stronger attack or more queries may break more."
-    )
-    return sentence if result.complete else f"{sentence} Untried images and errors count as not having held."
-
-
-def figures(result: Result) -> list[Figure]:
-    """The headline comes first."""
-    summary, rows, labelled = result.summary, result.images, is_labelled(result)
-    judged = summary["images"] - summary["skipped"]
-    if is_bounded(result):
-        held = f"{summary['held']:,} of {counted(judged, 'image')} held"
-        found = [_share(summary, "robust_accuracy", robust_name(result), held)]
-    else:
-        reached = summary["median_distance"] is not None
-        basis = f"over {counted(summary['attacked'], 'attacked image')}" if reached else "too few images were broken"
-        found = [Figure(f"Median {NORMS[result.data['threat']['norm']]} distance", _median(result), "", basis)]
-    if labelled:
-        correct = f"{sum(map(is_correct, rows)):,} of {counted(len(rows), 'image')} correct"
-        found.append(_share(summary, "clean_accuracy", "Clean accuracy", correct))
-    attacked = f"{summary['broken']:,} of {counted(summary['attacked'], 'attacked image')}"
-    found.append(_share(summary, "success_rate", success_name(result), attacked))
-    if "conditional_success_rate" in (recount := summarise(rows)):
-        fooled = f"among the {counted(recount['fooled_surrogates'], 'image')} that fooled the surrogates"
-        found.append(_share(recount, "conditional_success_rate", "Conditional success", fooled))
-    return found
-
-
-def is_bounded(result: Result) -> bool:
-    return result.data["threat"]["eps"] is not None
-
-
-def is_labelled(result: Result) -> bool:
-    return bool(result.data["data"]["labelled"])
-
-
-def success_name(result: Result) -> str:
-    return "Success rate" if is_labelled(result) else "Flip rate"
-
-
-def robust_name(result: Result) -> str:
-    """Without labels nothing is known of accuracy, only of whether the answer stayed."""
-    name = "robust accuracy" if is_labelled(result) else "stability"
-    return name.capitalize() if result.data["threat"]["target"] is None else f"Targeted {name}"
-
-
-def bound(result: Result) -> str:
-    threat = result.data["threat"]
-    norm, written = NORMS[threat["norm"]], threat["bound"]
-    if not is_bounded(result):
-        return f"{norm}, no bound, " + ("smallest distance" if written == "min" else "first success")
-    if threat["norm"] != "linf":
-        return f"{norm} {threat['eps']:g}"
-    radius = Threat("linf", threat["eps"]).radius
-    levels = distance(radius / WHITE, "linf")
-    on_the_grid = math.isclose(threat["eps"] * WHITE, radius, abs_tol=1e-3)
-    return f"{norm} {levels}" if on_the_grid else f"{norm} {threat['eps']:g} ({levels})"
-
-
-def goal(result: Result) -> str:
-    target = result.data["threat"]["target"]
-    general = {None: "any other class", "next": "the next class", "column": "their target class"}
-    if target in general:
-        return general[target]
-    index = next((row["target"] for row in result.images), None)
-    return f"class {clipped(result.class_name(index))}"
-
-
-def means(result: Result) -> list[str]:
-    """What the attacker had, beyond the model's answers."""
-    attacker, had = result.data["attacker"], []
-    if attacker["pool"]:
-        kind = "labelled" if attacker.get("pool_labels") else "unlabelled"
-        had.append(f"a pool of {counted(attacker['pool'], f'{kind} image')}")
-    if attacker["surrogates"]:
-        had.append(counted(len(attacker["surrogates"]), "surrogate model"))
-    if attacker["pretrained"]:
-        had.append(counted(len(attacker["pretrained"]), "pretrained network"))
-    return had
-
-
-def seen(result: Result) -> str:
-    return "the model’s scores" if result.data["threat"]["access"] == "scores" else "only the top class"
-
-
-def _attacker(result: Result) -> str:
-    clauses = [f"saw {seen(result)}"]
-    if (share := result.data["threat"]["mask_share"]) is not None:
-        clauses.append(f"could change {percent(share)} of the pixels")
-    return joined([*clauses, f"had {joined(means(result) or ['no other images or models'])}"])
+def _circumstances(result: Result) -> str:
+    rows, broken = outcomes.attacked(result.images), len(result.broken)
+    right = "that the model got right" if terms.is_labelled(result) else "that were attacked"
+    counts = f"Of the {counted(len(rows), 'image')} {right}, queries broke {broken:,}"
+    if outcomes.reference(result):
+        counts += f" and the white-box attack {outcomes.tally(rows).get('white-box', 0):,} more"
+    if terms.is_bounded(result):
+        counts += f", within {terms.bound(result)}"
+    return f"{counts}. The black-box attacker {terms.attacker(result)}."
 
 
 def _why_not_attacked(result: Result) -> str:
@@ -149,17 +112,7 @@ def _why_not_attacked(result: Result) -> str:
         "misclassified": "the model got {} wrong already",
         "skipped": "the target is the label for {}",
         "error": "the model gave no valid answer for {}",
+        "untried": "the model was never asked about {}",
     }
     found = [reason.format(counted(summary[status], "image")) for status, reason in reasons.items() if summary[status]]
     return joined(found or ["there were none"])
-
-
-def _median(result: Result) -> str:
-    return distance(result.summary["median_distance"], result.data["threat"]["norm"])
-
-
-def _share(summary: dict[str, Any], key: str, name: str, basis: str) -> Figure:
-    interval = summary[f"{key}_interval"]
-    if interval is None:
-        return Figure(name, ABSENT, "", basis)
-    return Figure(name, percent(summary[key]), " to ".join(map(percent, interval)), basis)
