@@ -21,6 +21,7 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+NO_EMULATION = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 pytestmark = pytest.mark.skipif(BROWSER is None, reason=f"needs {NAMES[0]} on PATH")
 
 CLASSES = ["cat", "dog", "bird", "frog"]
@@ -41,7 +42,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A laptop's window, which fails the test on any console message, error, dialog or request beyond the page."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}, **NO_EMULATION), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda fault: faults.append(fault))
     page.on("request", lambda sent: sent.is_navigation_request() or sent.url.startswith("data:") or faults.append(sent))
