@@ -7,7 +7,7 @@ SCALE ?= smoke
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-slow papers bench-strength bench-speed bench-gpu
+.PHONY: install demo lint test test-slow papers bench-strength bench-speed bench-gate bench-gpu
 
 install: .venv/installed
 
@@ -51,6 +51,9 @@ bench-strength: .venv/peers
 
 bench-speed: .venv/peers
 	$(BIN)/python benchmarks/speed.py --data $(DATA) --models $(MODELS) $(ARGS)
+
+bench-gate: install
+	$(BIN)/python -m benchmarks.calibration --data $(DATA) --models $(MODELS) $(ARGS)
 
 # The contract tests take the GPU when there is one.
 bench-gpu: install

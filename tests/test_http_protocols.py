@@ -14,7 +14,7 @@ from servers import NAMES, Reply, serving
 from toys import Toy
 
 import feint
-from feint.answers import ABSTAINED, INVALID
+from feint.answers import ABSTAINED, INVALID, TIED
 from feint.cli import main
 from feint.oracle import OutputReader
 from feint.targets.http import client, public_url
@@ -95,7 +95,8 @@ def read(prediction, names=NAMES):
         ({"labels": ["ship", "dog"], "scores": [0.6, 0.3]}, 3),
         ([["ship", 0.6], ["dog", 0.3]], 3),
         ([[{"label": "ship", "score": 0.6}, {"label": "dog", "score": 0.3}]], 3),
-        ({"ship": 0.5, "dog": 0.5}, 3),
+        ({"ship": 0.5, "dog": 0.5}, TIED),
+        ([{"label": "dog, Canis familiaris", "score": 0.6}], 1),
         ({"2": 0.9, "0": 0.1}, 2),
         ({"prediction": 1, "scores": [0.1, 0.7, 0.1, 0.1]}, 1),
         ({"label": 1, "scores": [0.4, 0.4, 0.1, 0.1]}, 1),

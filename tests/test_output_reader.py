@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from servers import softmax
 
-from feint.answers import ABSTAINED, INVALID
+from feint.answers import ABSTAINED, INVALID, TIED
 from feint.errors import InputError, ModelError
 from feint.oracle import OutputReader
 
@@ -97,9 +97,9 @@ def test_any_numbers_give_a_class_only_when_they_are_sound(data, kind):
     )
     access = "label" if kind in ("labels", "one-hot") else "scores"
     answers = read(output, kind=kind, classes=2, access=access)
-    assert set(answers.labels) <= {INVALID, ABSTAINED, 0, 1}
+    assert set(answers.labels) <= {INVALID, ABSTAINED, TIED, 0, 1}
     assert (answers.labels[(np.isnan(output) | (output == INF)).any(axis=1)] == INVALID).all()
     if access == "scores":
         sound = answers.labels >= 0
-        assert np.isnan(answers.scores[~sound]).all()
+        assert np.isnan(answers.scores[~sound & (answers.labels != TIED)]).all()
         assert (answers.scores[sound, answers.labels[sound]] >= answers.scores[sound].max(axis=1) - 1e-6).all()

@@ -85,17 +85,21 @@ def count() -> int:
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Meet the other ranks, over gloo and, for tensors on a GPU, NCCL. Each rank takes its own GPU."""
+    """Meet the other ranks, over gloo and, for tensors on a GPU, NCCL. Ranks take the machine's GPUs in turn."""
     import torch
     from torch import distributed
 
     if not launched():
         raise InputError("a distributed audit needs several processes; start it with torchrun")
-    if gpus := torch.cuda.device_count():
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if gpus:
         _own.gpu = int(os.environ.get("LOCAL_RANK", 0)) % gpus
         torch.cuda.set_device(_own.gpu)
     if founded := not distributed.is_initialized():
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+        # NCCL refuses two ranks on one GPU. gloo carries tensors on a GPU too, more slowly.
+        own_gpus = gpus >= int(os.environ.get("LOCAL_WORLD_SIZE", os.environ["WORLD_SIZE"]))
+        backend = "cpu:gloo,cuda:nccl" if own_gpus and distributed.is_nccl_available() else "gloo"
+        distributed.init_process_group(backend, timeout=_PATIENCE)
     _own.rank, _own.count = distributed.get_rank(), distributed.get_world_size()
     try:
         yield

@@ -1,13 +1,19 @@
 """Options as users write them, turned into values. Little is imported, so that a mistake is refused at once."""
 
+import json
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from feint.errors import InputError
+
+if TYPE_CHECKING:
+    from feint.images import Fit
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -59,6 +65,12 @@ def parse_layout(layout: str | None) -> Literal["nchw", "nhwc", "flat"] | None:
     return cast(Literal["nchw", "nhwc", "flat"] | None, layout)
 
 
+def parse_channel_order(order: str | None) -> Literal["rgb", "bgr"] | None:
+    if order is not None and str(order).lower() not in ("rgb", "bgr"):
+        raise InputError(f"--channel-order is rgb or bgr, not {order!r}")
+    return cast(Literal["rgb", "bgr"] | None, order and order.lower())
+
+
 def parse_size(size: int | str | None) -> tuple[int, int] | None:
     if size is None:
         return None
@@ -90,21 +102,22 @@ def parse_classes(classes: int | str | Path | Sequence[str] | None) -> tuple[int
     if isinstance(classes, int | Integral) or (isinstance(classes, str) and classes.isdecimal()):
         count = int(classes)
     else:
-        names = _read_class_names(Path(classes)) if isinstance(classes, str | Path) else tuple(map(str, classes))
+        from feint.images.class_lists import read_class_list
+
+        names = tuple(read_class_list(Path(classes)) if isinstance(classes, str | Path) else map(str, classes))
         count = len(names)
     if count < 2:
         raise InputError(f"--classes must give at least 2 classes, not {count}")
     return count, names
 
 
-def _read_class_names(path: Path) -> tuple[str, ...]:
-    try:
-        lines = [line.strip() for line in path.read_text(encoding="utf-8-sig").rstrip().splitlines()]
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"--classes is a number or a UTF-8 file of names: {error}") from error
-    if "" in lines:
-        raise InputError(f"line {lines.index('') + 1} of {path} is empty, so the class numbers after it are unclear")
-    return tuple(lines)
+def fit_for_run(fit: "Fit", out: str | Path | None) -> "Fit":
+    """A run whose images were not resized by the model's library carries on with the same images."""
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        saved = json.loads(Path(out, "run.json").read_bytes())  # type: ignore[arg-type]
+        if not saved["refused"] and not saved["identity"].get("resizing"):
+            return replace(fit, library=None)
+    return fit
 
 
 def name_of(source: Any) -> str:

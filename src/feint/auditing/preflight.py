@@ -1,17 +1,24 @@
 """The checks that come before the budget is spent."""
 
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from feint.answers import INVALID, Answers
+from feint.auditing.diagnosis import PREPROCESSING_OPTIONS, Diagnosis
 from feint.auditing.goals import resolve_goals
 from feint.auditing.plan import Plan
 from feint.errors import BudgetSpent, InputError, ModelError
-from feint.oracle import Journal, Oracle
+from feint.images.classes import COUNTED_FROM_ONE
+from feint.oracle import NOBODY, Journal, Oracle
+from feint.oracle.trials import Trials
 from feint.threat import Bools, Ints, Threat
 
-_FEWEST_TO_CALL_CHANCE = 20
+STAGE = "preprocessing"
+_GOOD_ACCURACY = 0.97
+_GOOD_ACCURACY_OF_A_CALLABLE = 0.9
+"""It is promised images in [0, 1] and mostly does its own preprocessing, so it takes more to send it anything else."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,8 @@ class Baseline:
     classes: int
     answered: Bools
     """False where failed requests used up the budget before the image had its answer."""
+    class_numbers: list[int] | None = None
+    """The classes that the model has, where they are not all the numbers below `classes`."""
 
     @property
     def skipped(self) -> Bools:
@@ -44,21 +53,24 @@ class Baseline:
 
 def take_baseline(plan: Plan, oracle: Oracle, journal: Journal) -> Baseline:
     images = plan.images
+    oracle.reader.takes_top_sigmoid = plan.target.choice.top
     clean, answered = _ask_clean(plan, oracle)
     if (clean.labels < 0).all():
         raise InputError(
-            "the model answered NaN, or abstained, for every clean image; check --scale, --layout, --mean and --std"
+            f"the model answered NaN, abstained or tied for every clean image; check {PREPROCESSING_OPTIONS}"
         )
     labels = clean.labels if images.labels is None else images.labels
     classes = _count_classes(plan, oracle, clean, labels)
-    if images.labels is not None:
-        _refuse_chance_accuracy((clean.labels == labels)[answered], classes)
-    goals = resolve_goals(plan.goal, labels, images.targets, classes, plan.class_names)
+    # A resumed run may not have called the model yet.
+    numbers = plan.target.class_numbers or journal.notes("model").get("class_numbers")
+    journal.note("model", {"class_numbers": numbers})
+    goals = resolve_goals(plan.goal, labels, images.targets, classes, plan.class_names, numbers)
+    _diagnose(plan, oracle, journal, clean, answered, len(numbers) if numbers else classes)
     # From here on, a label beyond the classes is an invalid answer.
     oracle.reader.classes = classes
     journal.note("output", asdict(oracle.reader))
     threat = replace(plan.threat, access=oracle.reader.access or "label")
-    return Baseline(threat, clean, labels, goals, classes, answered)
+    return Baseline(threat, clean, labels, goals, classes, answered, numbers)
 
 
 def _ask_clean(plan: Plan, oracle: Oracle) -> tuple[Answers, Bools]:
@@ -79,18 +91,32 @@ def _count_classes(plan: Plan, oracle: Oracle, clean: Answers, labels: Ints) -> 
     told = oracle.reader.classes
     if told and plan.classes and told != plan.classes:
         raise InputError(f"the model has {told} classes, but --classes gives {plan.classes}")
-    classes = told or len(plan.class_names or ())
+    classes = told or len(plan.class_names or ()) or plan.target.count_classes(None)
     if not classes:
         raise InputError("the model returns only labels, so give the number of classes or their names with --classes")
     if (highest := int(max(labels.max(), clean.labels.max()))) >= classes:
-        raise InputError(f"class {highest} appears among the labels or answers, but there are {classes} classes")
+        shift = COUNTED_FROM_ONE if labels.max() == classes and labels.min() > 0 else ""
+        raise InputError(f"class {highest} appears among the labels or answers, but there are {classes} classes{shift}")
     return classes
 
 
-def _refuse_chance_accuracy(correct: Bools, classes: int) -> None:
-    chance, accuracy = 1 / classes, correct.mean()
-    if len(correct) >= _FEWEST_TO_CALL_CHANCE and accuracy < chance + 0.1 * (1 - chance):
-        raise InputError(
-            f"clean accuracy is {accuracy:.1%}, near chance, so an audit would mean nothing;"
-            " check --scale, --layout, --mean and --std, and the order of the classes"
-        )
+def _diagnose(plan: Plan, oracle: Oracle, journal: Journal, clean: Answers, answered: Bools, classes: int) -> None:
+    """Once in a run, and never when the attack has already spent queries."""
+    if journal.notes("model").get("diagnosed") or (+oracle.ledger.by_stage).keys() - {"clean", "check", STAGE}:
+        return
+    images, target = plan.images, plan.target
+    rows = slice(None) if answered.all() else np.flatnonzero(answered)
+    diagnosis = Diagnosis(
+        pixels=images.pixels[rows],
+        labels=None if images.labels is None else images.labels[rows],
+        clean=clean[rows],
+        classes=classes,
+        conventions=target.other_conventions(images.shape[0]),
+        good_accuracy=_GOOD_ACCURACY if target.digest else _GOOD_ACCURACY_OF_A_CALLABLE,
+        trials=Trials(target, oracle.ledger, journal, oracle.reader, STAGE),
+        ask=lambda pixels: oracle.ask(pixels, np.full(len(pixels), NOBODY), STAGE),
+        rng=np.random.default_rng(plan.seed),
+    )
+    with suppress(BudgetSpent):
+        diagnosis.refuse_if_broken()
+    journal.note("model", {"diagnosed": True})

@@ -31,8 +31,8 @@ def _together(*options: Decorator) -> Decorator:
     return lambda command: reduce(lambda decorated, add: add(decorated), reversed(options), command)
 
 
-labels = option("--labels", type=PATH, help="A label table for a flat folder.")
-device = option("--device", help="auto (the default), cpu, cuda or cuda:N.")
+labels = option("--labels", type=PATH, help="A label table or annotation export for a folder, or none.")
+device = option("--device", help="auto (the default), cpu, mps, cuda or cuda:N.")
 no_images = option("--no-images", is_flag=True, help="Leave pictures out of the report.")
 settings = option(
     "--set",
@@ -43,12 +43,13 @@ settings = option(
     help="Change a setting of the attack.",
 )
 model = _together(
-    option("--classes", metavar="N|FILE", help="Their number, or their names one a line."),
+    option("--classes", metavar="N|FILE", help="Their number, or a file of their names."),
     option("--layout", metavar="nchw|nhwc|flat", help="The model's input layout."),
     option("--scale", type=float, metavar="1|255", help="The value of white for the model."),
     option("--mean", metavar="R,G,B", help="Subtracted after scaling."),
     option("--std", metavar="R,G,B", help="Divided by after that."),
-    option("--output", help="The output's name, or the path to the answer in JSON."),
+    option("--channel-order", metavar="rgb|bgr", help="The order in which the model takes colours. Default: rgb."),
+    option("--output", help="The output's name, one tag of a multi-label model, or the path to the answer in JSON."),
     option("--threshold", type=float, help="A single sigmoid at or above this means class 1. Default: 0.5."),
     option("--confirm", metavar="K/N", help="Repeats that a random model's success must pass. Default: 4/5."),
     option("--batch-size", type=int, help="The most images in one call or request."),

@@ -4,43 +4,74 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feint.errors import InputError
+from feint.images.class_lists import is_background
 from feint.images.tensors import as_numpy
 from feint.threat import Ints
 
 UNLABELLED = -1
+COUNTED_FROM_ONE = "; if the labels count from 1, they are shifted by one, so subtract 1 from them"
 _NUMBER = re.compile(r"-?\d{1,9}(\.\d*)?([eE]\+?0?\d)?")
 _WORDNET_ID = re.compile(r"n\d{8}")
+_ID_FIRST = re.compile(r"([^\s,:;]*\d[^\s,:;.]*)[.:;]?[\s:;]+(\S.*)")
+_NUMBERED = re.compile(r"n\d{8}\b|\d+\b")
 _IMAGENET_CLASSES = 1000
 
 Place = Callable[[int], str]
 """Says where a row of labels is, for a message."""
 
 
+@dataclass(frozen=True)
+class Tag:
+    """One output of a multi-label model, audited as two classes: 0 without it, and 1 with it."""
+
+    number: int
+    name: str | None
+
+    @property
+    def class_names(self) -> list[str] | None:
+        return [f"not {self.name}", self.name] if self.name else None
+
+    @staticmethod
+    def names_two_classes(names: Sequence[str] | None) -> bool:
+        """Whether these are a tag's `class_names`, as a run records them, and so not those of all the tags."""
+        return bool(names and list(names) == Tag(0, names[-1]).class_names)
+
+
 class NameIndex:
-    """Finds a class by its name as written, then whatever its case, then by one of its comma-separated synonyms."""
+    """Finds a class by its name as written, then whatever its case, then by an id or a comma-separated synonym."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._names = names
         self._exact, self._folded, self._synonyms = (defaultdict[str, set[int]](set) for _ in range(3))
+        first = int(bool(names) and is_background(names[0]))
+        have_ids = all(map(_ID_FIRST.fullmatch, names[first:]))
         for number, name in enumerate(names):
             self._exact[name].add(number)
             self._folded[fold(name)].add(number)
-            for synonym in name.split(","):
+            for synonym in _synonyms(name, after_id=have_ids):
                 self._synonyms[fold(synonym)].add(number)
+        self._is_imagenet_sized = len(names) - first == _IMAGENET_CLASSES
+        self._first = first
         self._wordnet: dict[str, set[int]] | None = None
 
     def find(self, name: str) -> set[int]:
-        found = self._exact.get(name) or self._folded.get(fold(name)) or self._synonyms.get(fold(name))
-        if not found and len(self._names) == _IMAGENET_CLASSES and _WORDNET_ID.fullmatch(name):
+        if found := self._find_whole(name):
+            return found
+        if self._is_imagenet_sized and _WORDNET_ID.fullmatch(name):
             if self._wordnet is None:
                 self._wordnet = self._index_wordnet_ids()
-            found = self._wordnet.get(name)
-        return found or set()
+            return self._wordnet.get(name, set())
+        parts = _synonyms(name, after_id=bool(_NUMBERED.match(name)))
+        return next(filter(None, map(self._find_whole, parts)), set())
+
+    def _find_whole(self, name: str) -> set[int]:
+        return self._exact.get(name) or self._folded.get(fold(name)) or self._synonyms.get(fold(name)) or set()
 
     def _index_wordnet_ids(self) -> dict[str, set[int]]:
         """ImageNet's folders are named by WordNet id, and its models by description."""
@@ -48,10 +79,19 @@ class NameIndex:
 
         imagenet = ImageNetInfo()
         found = [self.find(description.split(",")[0]) for description in imagenet.label_descriptions()]
+        usual = range(self._first, len(self._names))
         # Lists of ImageNet's names differ in a few words, and some names repeat, so trust the usual order if it shows.
-        if np.mean([number in numbers for number, numbers in enumerate(found)]) > 0.5:
-            found = [{number} for number in range(len(found))]
+        if np.mean([number in numbers for number, numbers in zip(usual, found, strict=True)]) > 0.5:
+            found = [{number} for number in usual]
         return dict(zip(imagenet.label_names(), found, strict=True))
+
+
+def _synonyms(name: str, *, after_id: bool) -> list[str]:
+    """An id that is just a number is left out, since it would be taken for a class number."""
+    match = _ID_FIRST.fullmatch(name) if after_id else None
+    ids = [match[1]] if match and not match[1].isdecimal() else []
+    rest = match[2] if match else name
+    return [word for word in (*ids, rest, *map(str.strip, re.split(r"[,\t]", rest))) if word]
 
 
 def fold(name: str) -> str:
@@ -75,6 +115,7 @@ def class_numbers(labels: Any, names: Sequence[str] | None, own_names: Sequence[
         raise InputError(
             f"{place(int(beyond.argmax()))} has class {numbers[beyond][0]},"
             f" but the model's classes are 0 to {len(names) - 1}"
+            + (COUNTED_FROM_ONE if numbers.max() == len(names) and numbers.min() > 0 else "")
         )
     return numbers
 

@@ -1,6 +1,6 @@
 """Decoded images, and the size that a model wants them at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -24,6 +24,9 @@ class Fit:
     interpolation: str = "bilinear"
     squash: bool = False
     """Whether resizing stretches an image to the size, rather than keeping its proportions."""
+    # The digests in run folders are of the repr without it.
+    library: str | None = field(default=None, repr=False)
+    """How the model's own library resizes, which the fields above then only approximate."""
 
 
 @dataclass(frozen=True)

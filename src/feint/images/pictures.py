@@ -10,11 +10,14 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from feint.errors import InputError
 from feint.images.imageset import Fit
+from feint.images.libraries import resize_as
 from feint.images.limits import MAX_PICTURE_PIXELS
 from feint.threat import WHITE, Pixels
 
 Picture = Path | bytes | Image.Image
 
+_LONGEST_SHAPE = 16
+_WHITE_IS_ZERO = 0
 # Pillow knows more, but some of those start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 # Includes formats that cannot be decoded, so that such a file is named rather than passed over.
@@ -51,8 +54,8 @@ def read_picture(path: Path, channels: int) -> Pixels:
     return to_pixels(decode(path, str(path)), channels)
 
 
-def decode(picture: Picture, name: str) -> Image.Image:
-    """The first frame, upright, in mode L or RGB, with anything transparent laid on white."""
+def decode(picture: Picture, name: str, background: str = "white") -> Image.Image:
+    """The first frame, upright, in mode L or RGB, with anything transparent laid on the background."""
     too_large = f"{name} has more than the limit of {MAX_PICTURE_PIXELS:,} pixels"
     try:
         with nullcontext(picture) if isinstance(picture, Image.Image) else _open(picture) as image:
@@ -60,7 +63,7 @@ def decode(picture: Picture, name: str) -> Image.Image:
                 raise InputError(too_large)
             image.load()
             turn = _EXIF_TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-            flat = _flatten(_to_eight_bits(image, name))
+            flat = _flatten(_to_eight_bits(image, name), background)
             return flat if turn is None else flat.transpose(turn)
     except Image.DecompressionBombError as error:
         raise InputError(too_large) from error
@@ -79,13 +82,18 @@ def to_pixels(image: Image.Image, channels: int | None) -> Pixels:
 
 def resize(image: Image.Image, size: tuple[int, int], fit: Fit) -> Image.Image:
     """Scale until the image covers `size` / `crop_share`, then cut `size` from its centre, as torchvision does."""
+    # A library scales the whole image, which makes a long strip huge.
+    if fit.library and max(image.size) <= _LONGEST_SHAPE * min(image.size):
+        resized = resize_as(fit.library, image)
+        if (resized.height, resized.width) == size:
+            return resized
     height, width = size
     high, wide = (max(side, math.floor(side / fit.crop_share + 1e-6)) for side in size)
     if not fit.squash:
         high, wide = max(high, image.height * wide // image.width), max(wide, image.width * high // image.height)
     top, left = round((high - height) / 2), round((wide - width) / 2)
     method = Image.Resampling[fit.interpolation.upper()]
-    if high * wide <= 16 * height * width:
+    if high * wide <= _LONGEST_SHAPE * height * width:
         return image.resize((wide, high), method).crop((left, top, left + width, top + height))
     # A long strip would be huge once scaled, so scale only the part that is kept.
     across, down = image.width / wide, image.height / high
@@ -108,18 +116,24 @@ def _to_eight_bits(image: Image.Image, name: str) -> Image.Image:
     """Pillow's own conversion clips deep images at 255."""
     if image.mode != "F" and not image.mode.startswith("I"):
         return image
-    depth = min(16, getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, (16,))[0])
-    levels, white = np.asarray(image), 1 if image.mode == "F" else 2**depth - 1
+    levels, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    depth = tags.get(ExifTags.Base.BitsPerSample, (32 if image.mode == "I" and not image.format else 16,))[0]
+    if depth == 32:
+        # No image fills 32 bits. They come from NumPy's default integers, and hold 8 bits or 16.
+        depth = 8 if levels.max() <= WHITE else 16
+    white = 1 if image.mode == "F" else 2**depth - 1
     if not (levels.min() >= 0 and levels.max() <= white):
         raise InputError(f"{name} has values outside 0 to {white}, so its white is unknown; save it with 8 or 16 bits")
     grey = (levels * np.float32(WHITE / white)).round().astype(np.uint8)
+    if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO:
+        grey = WHITE - grey  # Pillow does this only up to 8 bits
     if (clear := image.info.get("transparency")) is not None:
-        grey[levels == clear] = WHITE
+        return Image.fromarray(np.stack([grey, np.where(levels == clear, 0, WHITE).astype(np.uint8)], axis=2))
     return Image.fromarray(grey)
 
 
-def _flatten(image: Image.Image) -> Image.Image:
+def _flatten(image: Image.Image, background: str) -> Image.Image:
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feint.errors import InputError
-from feint.images.classes import class_numbers
+from feint.images.classes import Tag, class_numbers
 from feint.images.imageset import Fit
 from feint.threat import Ints
 
@@ -24,6 +24,10 @@ class Request:
     class_names: Sequence[str] | None = None
     limit: int | None = None
     seed: int = 0
+    tag: Tag | None = None
+    """With one, each label only says whether an image has it."""
+    labels_matter: bool = True
+    """False for a pool, which loses nothing by a table that is not read."""
 
     @property
     def table(self) -> Path | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from feint.errors import InputError
 from feint.images.arrays import is_array, read_array
+from feint.images.classes import Tag
 from feint.images.datasets import read_dataset
 from feint.images.folders import list_files, read_files, read_folder
 from feint.images.idx import is_idx, read_idx
@@ -16,6 +17,7 @@ from feint.images.parquet import is_parquet, read_parquet
 from feint.images.pictures import is_picture
 from feint.images.request import Request
 from feint.images.shards import choose_shards
+from feint.redaction import without_secrets
 
 
 def read_images(
@@ -26,17 +28,22 @@ def read_images(
     class_names: Sequence[str] | None = None,
     limit: int | None = None,
     seed: int = 0,
+    tag: Tag | None = None,
+    labels_matter: bool = True,
 ) -> ImageSet:
     """Decode a file, folder, array or data set to 8-bit NCHW. `limit` takes a seeded uniform sample."""
     if fit.channels not in (None, 1, 3):
         raise InputError(f"the model takes {fit.channels} channels, but feint sends grey or RGB; check --layout")
-    if not isinstance(source, str | os.PathLike):
-        request = Request(f"the {type(source).__name__} of images", fit, labels, class_names, limit, seed)
+    is_path = isinstance(source, str | os.PathLike)
+    name = without_secrets(os.fspath(source)) if is_path else f"the {type(source).__name__} of images"
+    request = Request(name, fit, labels, class_names, limit, seed, tag, labels_matter)
+    if not is_path:
         return read_array(source, request) if is_array(source) else read_dataset(source, request)
     try:
-        return _read_path(Path(source).expanduser(), Request(str(source), fit, labels, class_names, limit, seed))
+        return _read_path(Path(source).expanduser(), request)
     except OSError as error:
-        raise InputError(f"cannot read {error.filename or source}: {error.strerror or error}") from error
+        file = without_secrets(str(error.filename or source))
+        raise InputError(f"cannot read {file}: {error.strerror or error}") from None
 
 
 def _read_path(path: Path, request: Request) -> ImageSet:

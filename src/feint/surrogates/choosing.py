@@ -24,7 +24,7 @@ def linear_queries(ensemble: Ensemble, lesson: Lesson, step: float, *, towards_c
         others = (lesson.labels + torch.randint_like(lesson.labels, 1, classes)) % classes
         gradient = -_loss_gradient(ensemble, lesson.images, others)
     else:
-        answers = lesson.labels if lesson.scores is None else lesson.scores.double().softmax(1)
+        answers = lesson.labels if lesson.scores is None else lesson.scores.cpu().double().softmax(1)
         gradient = _loss_gradient(ensemble, lesson.images, answers)
     peak = gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
     return to_pixels(lesson.images + step * (gradient.sign() if signed else gradient / peak))
@@ -35,7 +35,8 @@ def _loss_gradient(ensemble: Ensemble, images: Tensor, wanted: Tensor) -> Tensor
         gradient = torch.zeros_like(images[rows])
         for member, weight in ensemble.weighted():
             leaf = images[rows].clone().requires_grad_()
-            loss = functional.cross_entropy(member(leaf).double(), wanted[rows], reduction="sum")
+            # float64 keeps a confident answer's gradient from vanishing, and Apple's GPUs lack it.
+            loss = functional.cross_entropy(member(leaf).cpu().double(), wanted[rows].cpu(), reduction="sum")
             gradient += weight * torch.autograd.grad(loss, leaf)[0]
         return gradient.cpu()
 

@@ -47,6 +47,8 @@ def load_weights(module: nn.Module, arrays: Mapping[str, NDArray[Any]], prefix: 
 @contextmanager
 def seeded(rng: np.random.Generator) -> Iterator[None]:
     """Seed torch from `rng` and turn gradients on, and give the caller's own state back afterwards."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())), torch.inference_mode(False), torch.enable_grad():
+    # Asking for the state of a GPU would start CUDA, which may fail, for an audit that is not using it.
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus, device_type="cuda"), torch.inference_mode(False), torch.enable_grad():
         torch.manual_seed(rng.integers(2**62))
         yield

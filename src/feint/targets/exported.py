@@ -52,7 +52,14 @@ def _as_network(name: str, program: ExportedProgram, device: torch.device) -> Ne
         if None in dims or not _free_batch(module, example, device):
             raise fixed_batch(name, batch)
         batch = None
-    return Network(name, module, declared=(batch, *dims), largest_batch=largest, dtype=example.dtype, code=code)
+    declared, width = (batch, *dims), _width(program)
+    return Network(name, module, declared=declared, largest_batch=largest, width=width, dtype=example.dtype, code=code)
+
+
+def _width(program: ExportedProgram) -> int | None:
+    outputs = [node for node in program.graph.nodes if node.name in program.graph_signature.user_outputs]
+    shape: Any = getattr(outputs[0].meta.get("val"), "shape", ()) if len(outputs) == 1 else ()
+    return shape[1] if len(shape) == 2 and isinstance(shape[1], int) else None
 
 
 def _normalises_over_the_batch(node: Node) -> bool:

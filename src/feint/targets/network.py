@@ -13,6 +13,9 @@ from feint.images import Fit
 from feint.targets.feed import Feed
 from feint.targets.signature import Dims
 
+_DYNAMIC = re.compile(r"quantized(::|\.)\w+_dynamic|choose_qparams(\.tensor|_per_tensor|_symmetric)")
+"""Operators that take the range of their integers from the whole batch."""
+
 
 @dataclass(frozen=True)
 class Network:
@@ -24,12 +27,16 @@ class Network:
     declared: Dims | None = None
     """The input shape of a graph, batch first."""
     largest_batch: int | None = None
+    width: int | None = None
+    """How many scores a graph declares for an image."""
     dtype: torch.dtype | None = None
     """Of the input, where it is declared."""
     borrowed: bool = False
     """Whether the module is the user's own object, which must be left as it was."""
     code: bytes = b""
     """Whatever decides the answers beside the weights."""
+    file_digest: str | None = None
+    multi_label: bool = False
 
     def weights(self) -> list[torch.Tensor]:
         return list(chain(self.module.parameters(), self.module.buffers()))
@@ -37,8 +44,17 @@ class Network:
     def input_type(self) -> torch.dtype:
         return self.dtype or next((w.dtype for w in self.module.parameters() if w.is_floating_point()), torch.float32)
 
+    def mixes_the_batch(self) -> bool:
+        """Whether an image's answer depends on the others in its batch, as far as the layers show."""
+        graph = getattr(
+            self.module, "inlined_graph" if isinstance(self.module, torch.jit.ScriptModule) else "graph", ""
+        )
+        return any(map(_takes_batch_statistics, self.module.modules())) or bool(_DYNAMIC.search(str(graph)))
+
     def digest(self) -> str | None:
         """None for a module without weights, which must keep them where feint cannot see."""
+        if self.file_digest:
+            return self.file_digest
         state = dict(self.module.named_buffers()) | self.module.state_dict()
         if not state:
             return None
@@ -47,6 +63,12 @@ class Network:
             digest.update(name.encode())
             _digest_tensors(value, digest)
         return digest.hexdigest()
+
+
+def _takes_batch_statistics(layer: nn.Module) -> bool:
+    if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+        return layer.running_mean is None
+    return any(".quantized.dynamic." in kind.__module__ for kind in type(layer).__mro__)
 
 
 def _digest_tensors(value: Any, digest: xxhash.xxh3_128) -> None:

@@ -1,7 +1,7 @@
 """Reading and rewriting an ONNX graph without running it, since every image that it runs on is a query."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from onnx import numpy_helper
 from feint.errors import InputError
 from feint.targets.failures import refusing
 from feint.targets.feed import Feed
+from feint.targets.local import Classes
+from feint.targets.metadata import Metadata
 from feint.targets.signature import Signature, grows_with_batch
 from feint.threat import WHITE
 
@@ -36,6 +38,7 @@ class OnnxGraph:
             raise InputError(f"{path} must have one input, the images, but has {names}; wrap it in file.py:NAME")
         self.input_name = inputs[0].name
         self._input = inputs[0].type.tensor_type
+        self.metadata = Metadata.read(str(path), {entry.key: entry.value for entry in self.model.metadata_props})
 
     def signature(self, layout: str | None) -> Signature | None:
         if not self._input.HasField("shape"):
@@ -43,7 +46,11 @@ class OnnxGraph:
         dims = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in self._input.shape.dim)
         return Signature.read(str(self.path), dims, layout)
 
-    def feed(self, signature: Signature | None) -> Feed:
+    def feed(self, signature: Signature | None, *, scale_is_given: bool = False) -> Feed:
+        return self.metadata.feed(self.plain_feed(signature), scale_is_given=scale_is_given)
+
+    def plain_feed(self, signature: Signature | None) -> Feed:
+        """From the input's type and shape alone."""
         kind = self._input.elem_type
         if not kind or (dtype := onnx.helper.tensor_dtype_to_np_dtype(kind)) not in _INPUT_TYPES:
             name = onnx.TensorProto.DataType.Name(kind).lower()
@@ -52,13 +59,40 @@ class OnnxGraph:
             )
         return Feed(signature.layout if signature else "nchw", 1 if dtype.kind == "f" else WHITE, dtype=dtype)
 
-    def class_names(self) -> list[str] | None:
-        """Converters for scikit-learn leave them in the nodes that make the answer."""
+    def classes(self) -> Classes:
+        outputs = self.model.graph.output
+        shapes = [output.type.tensor_type.shape.dim for output in outputs]
+        widths = {math.prod(dim.dim_value for dim in shape[1:]) for shape in shapes if len(shape) > 1} - {0, 1}
+        labels = self._class_labels()
+        width = len(labels) or (widths.pop() if len(widths) == 1 else None)
+        keys = labels if labels and isinstance(labels[0], int) else None
+        names = labels if labels and not keys else self.metadata.class_names(width)
+        return Classes(names, keys, None if keys else width, [output.name for output in outputs])
+
+    def _class_labels(self) -> list[Any]:
+        """Converters for scikit-learn leave its `classes_` in the nodes that make the answer."""
+        weights = {tensor.name: tensor for tensor in self.model.graph.initializer}
         for node in reversed(self.model.graph.node):
+            if node.op_type == "ArrayFeatureExtractor" and node.input[0] in weights:
+                labels = numpy_helper.to_array(weights[node.input[0]], str(self.path.parent))
+                if labels.ndim == 1 and labels.dtype.kind in "iO":
+                    return list(labels.tolist())
             for attribute in node.attribute:
-                if attribute.name == "classlabels_strings" and attribute.strings:
-                    return [name.decode(errors="replace") for name in attribute.strings]
-        return None
+                if attribute.name.startswith("classlabels_") and (attribute.strings or attribute.ints):
+                    return [name.decode(errors="replace") for name in attribute.strings] or list(attribute.ints)
+        return []
+
+    def mixes_the_batch(self) -> bool:
+        """Whether an image's answer may depend on the others in its batch. A false alarm only costs speed."""
+        constants, images = self._constants(self.model), self._made_from_images(self.model)
+        inner = [node for function in self.model.functions for node in function.node]
+        if any(
+            node.op_type.startswith("DynamicQuantize") for node in _with_subgraphs([*self.model.graph.node, *inner])
+        ):
+            return True
+        return any(
+            _works_across_images(node, constants) for node in self.model.graph.node if images & {*node.input[:1]}
+        )
 
     def digest(self) -> str:
         """Of the file, and of the files beside it that hold its weights."""
@@ -130,14 +164,41 @@ class OnnxGraph:
                 names.update(filter(None, node.output))
         return names
 
-    def _constant_reshapes(self, model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Any]]:
+    def _constants(self, model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
         constants = {tensor.name: tensor for tensor in model.graph.initializer}
         for node in model.graph.node:
             if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
                 constants[node.output[0]] = node.attribute[0].t
-        images = self._made_from_images(model)
+        return constants
+
+    def _constant_reshapes(self, model: onnx.ModelProto) -> Iterator[tuple[onnx.NodeProto, Any]]:
+        constants, images = self._constants(model), self._made_from_images(model)
         for node in model.graph.node:
             if node.op_type == "Reshape" and len(node.input) == 2 and node.input[0] in images:
                 tensor = constants.get(node.input[1])
                 if tensor and not tensor.external_data and len(shape := numpy_helper.to_array(tensor)):
                     yield node, shape
+
+
+def _with_subgraphs(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _with_subgraphs(attribute.g.node)
+
+
+def _works_across_images(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> bool:
+    """As `x / x.max()` does, or a batch normalisation that was exported in training mode."""
+    given = {attribute.name: attribute for attribute in node.attribute}
+    if node.op_type == "BatchNormalization":
+        return len(node.output) > 1 or ("training_mode" in given and bool(given["training_mode"].i))
+    if node.op_type in ("Softmax", "LogSoftmax", "LpNormalization"):
+        return "axis" in given and given["axis"].i == 0
+    if not node.op_type.startswith("Reduce") and node.op_type != "MeanVarianceNormalization":
+        return False
+    if len(node.input) > 1 and node.input[1]:
+        tensor = constants.get(node.input[1])
+        axes = numpy_helper.to_array(tensor).ravel().tolist() if tensor and not tensor.external_data else [1]
+    else:
+        axes = list(given["axes"].ints) if "axes" in given else []
+    return not axes or 0 in axes

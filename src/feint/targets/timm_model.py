@@ -8,6 +8,7 @@ from timm.data import ImageNetInfo, infer_imagenet_subset, resolve_model_data_co
 
 from feint.errors import InputError
 from feint.images import Fit
+from feint.images.libraries import describe
 from feint.targets.feed import Feed
 from feint.targets.network import Network
 
@@ -25,6 +26,7 @@ def load_timm(name: str, folder: Path) -> Network:
         crop_share=data["crop_pct"],
         interpolation=data["interpolation"],
         squash=data["crop_mode"] == "squash",
+        library=describe("timm", data),
     )
     feed = Feed(mean=tuple(data["mean"]), std=tuple(data["std"]))
     return Network(name, module, fit, feed, _class_names(module), code=repr((fit, feed)).encode())

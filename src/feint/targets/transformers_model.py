@@ -1,5 +1,6 @@
 """A folder saved by transformers, with the preprocessing and class names of its weights."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from transformers.utils import logging
 
 from feint.errors import InputError
 from feint.images import Fit
+from feint.images.libraries import describe
 from feint.targets.feed import Feed
 from feint.targets.network import Network
 
@@ -21,12 +23,12 @@ _PROBE_SIDE = 256
 
 
 class _Logits(nn.Module):
-    def __init__(self, model: nn.Module, *, takes_bgr: bool) -> None:
+    def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        self.model, self.takes_bgr = model, takes_bgr
+        self.model = model
 
     def forward(self, images: Tensor) -> Any:
-        return self.model(pixel_values=images.flip(1) if self.takes_bgr else images).logits
+        return self.model(pixel_values=images).logits
 
 
 def load_transformers(name: str, folder: Path, config: dict[str, Any]) -> Network:
@@ -44,15 +46,23 @@ def load_transformers(name: str, folder: Path, config: dict[str, Any]) -> Networ
         raise InputError(f"{name} has no weights for {missing[0]}, so it is no trained image classifier")
 
     channels = 1 if getattr(model.config, "num_channels", 3) == 1 else 3
-    size, feed, takes_bgr = _probe(processor, channels)
+    size, feed = _probe(processor, channels)
     fit = _read_fit(processor, channels, size)
     names = [str(label) for _, label in sorted(model.config.id2label.items())]
     named = len(names) > 1 and names != [f"LABEL_{number}" for number in range(len(names))]
-    module = _Logits(model, takes_bgr=takes_bgr).eval()
-    return Network(name, module, fit, feed, names if named else None, code=repr((fit, feed, takes_bgr)).encode())
+    return Network(
+        name,
+        _Logits(model).eval(),
+        fit,
+        feed,
+        names if named else None,
+        width=len(names),
+        code=repr((fit, feed, feed.channel_order == "bgr")).encode(),
+        multi_label=model.config.problem_type == "multi_label_classification" and len(names) > 1,
+    )
 
 
-def _probe(processor: Any, channels: int) -> tuple[tuple[int, int], Feed, bool]:
+def _probe(processor: Any, channels: int) -> tuple[tuple[int, int], Feed]:
     """Processors normalise in many ways, so see what this one makes of plain black, white and red."""
     mode = "L" if channels == 1 else "RGB"
     plain = [Image.new(mode, (_PROBE_SIDE, _PROBE_SIDE), colour) for colour in ("black", "white", "red")]
@@ -63,7 +73,7 @@ def _probe(processor: Any, channels: int) -> tuple[tuple[int, int], Feed, bool]:
     takes_bgr = bool(np.argmax((red - black) * std))
     order = slice(None, None, -1 if takes_bgr else 1)
     mean, std = (tuple(numbers[order].round(6).tolist()) for numbers in (-black * std, std))
-    return (height, width), Feed(mean=mean, std=std), takes_bgr
+    return (height, width), Feed(mean=mean, std=std, channel_order="bgr" if takes_bgr else "rgb")
 
 
 def _read_fit(processor: Any, channels: int, size: tuple[int, int]) -> Fit:
@@ -75,7 +85,9 @@ def _read_fit(processor: Any, channels: int, size: tuple[int, int]) -> Fit:
         squash = squash or ("ConvNext" in type(processor).__name__ and size[0] >= 384)
         share = 1 if squash else crop_share
     interpolation = Image.Resampling(getattr(processor, "resample", Image.Resampling.BILINEAR)).name.lower()
-    return Fit(channels, size, resize=True, crop_share=min(1.0, share), interpolation=interpolation, squash=squash)
+    mode = "L" if channels == 1 else "RGB"
+    settings = {"class": type(processor).__name__, "config": json.loads(processor.to_json_string()), "mode": mode}
+    return Fit(channels, size, True, min(1.0, share), interpolation, squash, describe("transformers", settings))
 
 
 @contextmanager

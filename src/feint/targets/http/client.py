@@ -4,6 +4,7 @@ import json
 import re
 import ssl
 import time
+import zlib
 from contextlib import closing, suppress
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
@@ -13,16 +14,25 @@ from typing import Any, NamedTuple
 import httpx
 
 from feint.errors import InputError
+from feint.redaction import public_url
 from feint.targets.http.credentials import Credentials
-from feint.targets.http.options import TOKEN_VARIABLE, ServerOptions, public_url
-from feint.targets.http.remote import LONGEST_RETRY_AFTER, Remedy, RequestFailed, backoff
+from feint.targets.http.options import TOKEN_VARIABLE, ServerOptions
+from feint.targets.http.remote import LONGEST_RETRY_AFTER, Remedy, RequestFailed, pause_before_retry
 
 LARGEST_REPLY = 64 * 2**20
 _EXCERPT = 180
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 # Under the 5 s after which uvicorn closes an idle connection, which would race with a new request.
 _KEEP_ALIVE = httpx.Limits(keepalive_expiry=3)
 # Triton and TensorFlow Serving refuse a large batch with a 400, before the model runs.
 _TOO_LARGE = re.compile(rb"batch-size must be <=|larger than maximum input batch size|exceeds the maximum allowed")
+# TensorFlow Serving answers 429 when the model runs out of memory, and the others 400 or 5xx.
+_OUT_OF_MEMORY = re.compile(rb"\bOOM\b|out of memory|OutOfMemory|failed to allocate memory", re.IGNORECASE)
+_LOADING = re.compile(
+    rb"(currently|still) loading|is (loading|starting|initiali[sz]ing)|not ready|scaled to zero", re.I
+)
+# What gateways answer while they start a server that was scaled to zero.
+_BEFORE_A_START = (429, 502, 503, 504)
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
@@ -50,7 +60,7 @@ class Client:
         self._headers = {"user-agent": f"feint/{version('feint')}", "accept-encoding": "identity"}
         # A transport for each connection: a shared pool polls every idle socket on every request.
         self._idle: list[httpx.HTTPTransport] = []
-        self._connected = False
+        self._connected = self._has_predicted = False
 
     def build(self, url: httpx.URL, headers: dict[str, str], method: str = "POST", **body: Any) -> httpx.Request:
         limits = {"timeout": httpx.Timeout(self._server.timeout).as_dict()}
@@ -69,9 +79,9 @@ class Client:
                 failures += 1
                 if self._connected and failure.remedy != Remedy.RETRY:
                     return None
-                if failure.remedy != Remedy.RETRY or failures > self._server.retries:
+                if failure.remedy != Remedy.RETRY:
                     raise
-                time.sleep(backoff(failures, failure.retry_after))
+                time.sleep(pause_before_retry(failure, failures, self._server.retries))
 
     def excerpt(self, body: bytes) -> str:
         """What the server said, fit for a terminal. MLflow puts the cause after the whole input, so keep both ends."""
@@ -84,7 +94,7 @@ class Client:
         while self._idle:
             self._idle.pop().close()
 
-    def send(self, request: httpx.Request) -> Reply:
+    def send(self, request: httpx.Request, *, can_shrink: bool = False) -> Reply:
         try:
             transport = self._idle.pop()
         except IndexError:
@@ -98,44 +108,69 @@ class Client:
         finally:
             self._idle.append(transport)
         if not response.is_success:
-            raise self._refused(response, content)
+            raise self._refused(response, content, can_shrink)
+        self._has_predicted |= request.method == "POST"
         return Reply(response.headers, content)
 
     def _read(self, response: httpx.Response, deadline: float) -> bytes:
         content = bytearray()
         for chunk in response.iter_raw():
             content += chunk
-            if len(content) > LARGEST_REPLY:
-                raise RequestFailed(f"{self.name} sent a reply of over {LARGEST_REPLY >> 20} MiB", Remedy.NONE)
+            self._check_size(content)
             if time.monotonic() > deadline:
                 raise httpx.ReadTimeout("the reply is too slow")
-        return bytes(content)
+        return self._unpacked(bytes(content), response.headers.get("content-encoding", "").strip().lower())
+
+    def _unpacked(self, content: bytes, encoding: str) -> bytes:
+        """Some gateways compress though they are asked not to. httpx would unpack a reply of any size."""
+        if not content or encoding not in ("gzip", "x-gzip", "deflate", "br", "zstd"):
+            return content
+        try:
+            content = zlib.decompressobj(_GZIP_OR_ZLIB).decompress(content, LARGEST_REPLY + 1)
+        except zlib.error:
+            raise RequestFailed(
+                f"{self.name} sent a reply in {encoding} that feint cannot unpack", Remedy.NONE
+            ) from None
+        self._check_size(content)
+        return content
+
+    def _check_size(self, content: bytes | bytearray) -> None:
+        if len(content) > LARGEST_REPLY:
+            raise RequestFailed(f"{self.name} sent a reply of over {LARGEST_REPLY >> 20} MiB", Remedy.NONE)
 
     def _broken(self, error: httpx.TransportError) -> RequestFailed:
         reason = self.excerpt(str(error).encode()) or type(error).__name__
         if not isinstance(error, _NEVER_SENT):
             self._connected = True
             return RequestFailed(f"{self.name} did not answer: {reason}", Remedy.RETRY)
-        hint = "; give a private authority with --ca-bundle" if "CERTIFICATE_VERIFY_FAILED" in reason else ""
+        hint = ""
+        if "CERTIFICATE_VERIFY_FAILED" in reason:
+            mismatch = "; it must name this host, be in date, and be signed by an authority in the given bundle"
+            hint = mismatch if self._server.ca_bundle else "; give a private authority with --ca-bundle"
         # A server that was never there is more likely a typing error than an outage worth waiting out.
         remedy = Remedy.RETRY if self._connected else Remedy.NONE
         return RequestFailed(f"cannot connect to {self.name}: {reason}{hint}", remedy, reached=False)
 
-    def _refused(self, response: httpx.Response, content: bytes) -> RequestFailed:
+    def _refused(self, response: httpx.Response, content: bytes, can_shrink: bool) -> RequestFailed:
         status = response.status_code
         message = f"{self.name} answered HTTP {status}: {self.excerpt(content) or 'no reason given'}"
         if status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status == 400 and _TOO_LARGE.search(content)):
             return RequestFailed(message, Remedy.SHRINK, reached=False)
-        if status in (400, 422):
+        if (status in (400, 429) or status >= 500) and _OUT_OF_MEMORY.search(content):
+            return RequestFailed(message, Remedy.SHRINK if can_shrink else Remedy.RETRY)
+        loading = status in (400, *_BEFORE_A_START) and bool(_LOADING.search(content))
+        if status in (400, 422) and not loading:
             return RequestFailed(message, Remedy.ISOLATE if status == 400 else Remedy.REJECTED)
-        if status in (408, 429) or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED):
+        if loading or status in (408, 429) or (status >= 500 and status != HTTPStatus.NOT_IMPLEMENTED):
             pause = _retry_after(response.headers.get("retry-after", ""))
             if pause > LONGEST_RETRY_AFTER:
                 return RequestFailed(
                     f"{message}; it asks for a pause of {pause:.0f} s", Remedy.NONE, reached=status != 429
                 )
             # A 503 is not proof of a refusal at the door: TorchServe sends it when a worker crashes.
-            return RequestFailed(message, Remedy.RETRY, reached=status != 429, retry_after=pause)
+            reached = status != 429 and not (loading and not self._has_predicted)
+            starting = loading or (status in _BEFORE_A_START and not self._has_predicted)
+            return RequestFailed(message, Remedy.RETRY, reached=reached, retry_after=pause, starting=starting)
         if status in (401, 403):
             message += f"; put a token in {TOKEN_VARIABLE}, or use --header"
         elif status < 400:
@@ -158,6 +193,9 @@ def _tls_context(url: httpx.URL, server: ServerOptions) -> ssl.SSLContext:
         # Loading the usual authorities takes a while, and plain HTTP has no use for them.
         return httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        return ssl.create_default_context(cafile=server.ca_bundle)
+        context = ssl.create_default_context(cafile=server.ca_bundle)
     except OSError as error:
         raise InputError(f"--ca-bundle {server.ca_bundle} is not a readable PEM file: {error}") from None
+    # From Python 3.13, this flag rejects an authority without a key usage, as `openssl req -x509` makes them.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

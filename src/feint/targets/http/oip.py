@@ -5,6 +5,7 @@ import json
 import re
 import struct
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import httpx
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 
 from feint.errors import InputError
 from feint.targets.base import ModelOptions
+from feint.targets.choice import OutputChoice
 from feint.targets.http.client import Client, Reply
 from feint.targets.http.options import ServerOptions
 from feint.targets.http.replies import Unreadable, choose_output
@@ -33,6 +35,8 @@ _LENGTH = struct.Struct("<I")
 
 
 class OpenInference(TensorServer):
+    _takes_file_bytes = False
+
     def __init__(self, client: Client, options: ModelOptions, server: ServerOptions) -> None:
         super().__init__(client, options, server)
         self._binary, self._datatype, declared = server.protocol == "oip-binary", "FP32", DeclaredInput()
@@ -60,16 +64,24 @@ class OpenInference(TensorServer):
         shape = tuple(map(int, described["shape"]))
         declared = DeclaredInput(str(described["name"]), _DTYPES[described["datatype"]], shape)
         self._datatype = described["datatype"]
+        # An ensemble that decodes images itself takes a file's bytes, of any length.
+        if self._datatype == "UINT8" and shape in ((-1,), (-1, -1), (1, -1)) and not self._options.layout:
+            self._takes_file_bytes, self.batch_size = True, 1
+            return replace(declared, dtype=_DTYPES["BYTES"])
         return declared
 
     def _request(self, pixels: Pixels) -> httpx.Request:
         declared = self._declared
         tensor: dict[str, Any] = {"name": declared.name, "datatype": self._datatype}
-        if declared.takes_files:
+        data: Any
+        if self._takes_file_bytes:
+            raw = encode_png(pixels[0])
+            tensor["shape"], data = [*(1 for _ in declared.shape[1:]), len(raw)], np.frombuffer(raw, np.uint8)
+        elif declared.takes_files:
             files = [encode_png(image) for image in pixels]
             tensor["shape"] = [len(files), *(1 for _ in declared.shape[1:])]
             raw = b"".join(_LENGTH.pack(len(file)) + file for file in files)
-            data: Any = [base64.b64encode(file).decode() for file in files]
+            data = [base64.b64encode(file).decode() for file in files]
         else:
             batch = self._tensor(pixels)
             tensor["shape"] = batch.shape if declared.batched else batch.shape[1:]
@@ -90,9 +102,12 @@ class OpenInference(TensorServer):
             values = _values(tensor, raw).reshape(tensor["shape"])
             # A model without a batch axis answers without one.
             outputs[tensor["name"]] = values[None] if count == 1 and values.shape[:1] != (1,) else values
-        name = self._options.output or choose_output(outputs)
+        choice = OutputChoice.parse(self._options.output, self.class_names, outputs)
+        name = choice.output or choose_output(outputs)
         if name not in outputs:
             raise Unreadable(f"it has no output {name!r}, only {', '.join(outputs)}")
+        if choice.tag:
+            return choice.column_of(outputs[name].reshape(count, -1))
         labels = [values for values in outputs.values() if values.size == count and values.dtype.kind in "iO"]
         if len(labels) == 1 and outputs[name].size > count and not self._options.output:
             rows = zip(labels[0].ravel().tolist(), outputs[name].reshape(count, -1).tolist(), strict=True)

@@ -11,6 +11,7 @@ from feint.errors import InputError
 PROTOCOLS = ("oip", "oip-json", "oip-binary", "v1", "mlflow", "image")
 TOKEN_VARIABLE = "FEINT_TOKEN"
 MOST_CONCURRENT = 256
+USUAL_RETRIES = 8
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class ServerOptions:
     rate: float | None = None
     """The most requests a second."""
     timeout: float = 60
-    retries: int = 8
+    retries: int = USUAL_RETRIES
     headers: Mapping[str, str] = field(default_factory=dict)
     """Each header's name, and the environment variable that holds its value."""
     ca_bundle: str | Path | None = None
@@ -49,8 +50,3 @@ class ServerOptions:
 
 def is_url(model: object) -> bool:
     return isinstance(model, str) and model.lower().startswith(("http://", "https://"))
-
-
-def public_url(url: str) -> str:
-    """Without the user, password, query and fragment, which may be secrets."""
-    return re.sub(r"(?<=://)[^/]*@", "", re.split(r"[?#]", url)[0], count=1)

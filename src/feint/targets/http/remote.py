@@ -1,5 +1,6 @@
 """What the oracle needs to know of a model that is reached over a network."""
 
+import logging
 import random
 from abc import abstractmethod
 from contextlib import AbstractContextManager, nullcontext
@@ -10,13 +11,15 @@ from numpy.typing import NDArray
 
 from feint.errors import ModelError
 from feint.targets.base import Target
-from feint.targets.http.options import ServerOptions
+from feint.targets.http.options import USUAL_RETRIES, ServerOptions
 from feint.threat import Pixels
 
 FIRST_BACKOFF = 0.05
 LONGEST_BACKOFF = 30
 LONGEST_RETRY_AFTER = 300
 """A server that asks for a longer pause ends the audit, which can be resumed."""
+RETRIES_FOR_A_COLD_START = 20
+"""At the longest backoff, about nine minutes."""
 
 
 class Remedy(Enum):
@@ -33,9 +36,13 @@ class Remedy(Enum):
 class RequestFailed(ModelError):
     """`reached` is false only when the images certainly did not get to the model."""
 
-    def __init__(self, message: str, remedy: Remedy, *, reached: bool = True, retry_after: float = 0) -> None:
+    def __init__(
+        self, message: str, remedy: Remedy, *, reached: bool = True, retry_after: float = 0, starting: bool = False
+    ) -> None:
         super().__init__(message)
         self.remedy, self.reached, self.retry_after = remedy, reached, retry_after
+        self.starting = starting
+        """Whether the server may still be loading its model."""
 
 
 class Remote(Target):
@@ -56,6 +63,16 @@ class Remote(Target):
 
     def predict(self, pixels: Pixels) -> NDArray[Any]:
         return self.exchange(pixels, nullcontext())
+
+
+def pause_before_retry(failure: RequestFailed, failures: int, retries: int) -> float:
+    """The seconds to wait, unless the retries are used up. Whoever lowers `retries` does not wait for a cold start."""
+    waits = failure.starting and retries >= USUAL_RETRIES
+    if failures > retries + waits * RETRIES_FOR_A_COLD_START:
+        raise ModelError(f"{failure} (tried {failures} times)") from failure
+    if waits and failures == USUAL_RETRIES - 1:
+        logging.getLogger(__name__).warning("%s. Waiting up to ten minutes, in case it is starting.", failure)
+    return backoff(failures, failure.retry_after)
 
 
 def backoff(failures: int, retry_after: float) -> float:

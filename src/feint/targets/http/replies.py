@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feint.answers import ABSTAINED
+from feint.images.classes import NameIndex, fold
 
 _SCORE_KEYS = ("probabilities", "probs", "scores", "logits", "softmax", "output_probability", "predictions")
 _LABEL_KEYS = ("label", "class", "class_name", "class_id", "classes", "class_ids", "output_label", "prediction")
@@ -66,10 +67,8 @@ class PredictionReader:
 
     def __init__(self, names: Sequence[str] | None, classes: int | None, abstain: str | None) -> None:
         self._classes, self._abstain = classes or (len(names) if names else None), abstain
-        self._indices: dict[str, int] = {}
-        for spell in (str, _loosely):
-            for index, name in enumerate(names or ()):
-                self._indices.setdefault(spell(name), index)
+        self._names, self._name_index = names or (), NameIndex(names or ())
+        self._indices = {name: index for index, name in reversed(list(enumerate(self._names)))}
         self._repeated = {name for index, name in enumerate(names or ()) if self._indices[name] != index}
 
     def read(self, predictions: Sequence[Any], *, strict: bool) -> NDArray[Any]:
@@ -164,8 +163,6 @@ class PredictionReader:
             return None
         if not indices[0] < self._classes:
             return np.array([math.nan])
-        # Rounded scores may tie, and then the server's order tells which class won.
-        scores[ranked[0]] = np.nextafter(scores[ranked[0]], np.inf)
         for index, score in reversed(list(zip(indices, scores[ranked], strict=True))):
             if 0 <= index < self._classes:
                 row[int(index)] = score
@@ -176,9 +173,9 @@ class PredictionReader:
         name = str(label)
         if name == self._abstain or name == str(ABSTAINED):
             return ABSTAINED
-        for spelling in (name, _loosely(name)) if isinstance(label, str) else ():
-            if spelling in self._indices:
-                return self._indices[spelling]
+        found = self._name_index.find(name) if isinstance(label, str) else set()
+        if len({fold(self._names[index]) for index in found}) == 1:
+            return min(found)
         number = re.fullmatch(r"(?:LABEL_)?(\d{1,9})(?:\.0)?", name)
         if number and int(number[1]) < (self._classes or math.inf):
             return int(number[1])
@@ -199,7 +196,3 @@ def _pair(item: Any) -> tuple[Any, Any] | None:
         if labels and scores and not isinstance(labels[0], list):
             return labels[0], scores[0]
     return None
-
-
-def _loosely(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())

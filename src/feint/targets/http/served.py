@@ -4,6 +4,7 @@ import io
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +13,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from feint.errors import InputError
+from feint.images.classes import Tag
 from feint.targets.base import ModelOptions
+from feint.targets.choice import OutputChoice
 from feint.targets.http.client import Client, Reply
 from feint.targets.http.options import ServerOptions
 from feint.targets.http.remote import Remedy, Remote, RequestFailed
@@ -32,6 +35,13 @@ class Served(Remote):
         self._understood, self._malformed = False, 0
         self.name, self.concurrency = client.name, server.concurrency
         self.class_names = list(options.class_names) if options.class_names else None
+        # To a server, a number or a bracket in --output is part of a path in its JSON.
+        chosen = OutputChoice.parse(
+            options.output, None if Tag.names_two_classes(self.class_names) else self.class_names, None
+        )
+        if chosen.top or (chosen.tag and chosen.tag.name and "[" not in (options.output or "")):
+            self.choice, self._options = chosen, replace(options, output=chosen.output)
+        self.audited_names = self.choice.tag.class_names if self.choice.tag else self.class_names
 
     @abstractmethod
     def _request(self, pixels: Pixels) -> httpx.Request: ...
@@ -42,7 +52,7 @@ class Served(Remote):
     def exchange(self, pixels: Pixels, turn: AbstractContextManager[None]) -> NDArray[Any]:
         request = self._request(pixels)
         with turn:
-            reply = self._client.send(request)
+            reply = self._client.send(request, can_shrink=len(pixels) > 1)
         try:
             output = self._output(reply, len(pixels))
             if len(output) != len(pixels):
@@ -58,7 +68,7 @@ class Served(Remote):
             hopeless = not self._understood and self._malformed >= _MOST_FIRST_MALFORMED
             raise RequestFailed(problem, Remedy.NONE if hopeless else Remedy.RETRY) from None
         self._understood = True
-        return output
+        return self.choice.column_of(output) if output.ndim == 2 and output.shape[1] > 1 else output
 
     def close(self) -> None:
         self._client.close()
@@ -68,7 +78,7 @@ class Served(Remote):
 
     @cached_property
     def _reader(self) -> PredictionReader:
-        return PredictionReader(self.class_names, self.classes, self.server.abstain)
+        return PredictionReader(self.class_names, None if self.choice.tag else self.classes, self.server.abstain)
 
 
 def encode_png(pixels: Pixels) -> bytes:

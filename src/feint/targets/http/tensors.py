@@ -56,9 +56,8 @@ class TensorServer(Served):
             self.fit = self._signature.fit()
         whole = np.dtype(declared.dtype).kind != "f"
         feed = Feed(self._signature.layout if self._signature else "nchw", WHITE if whole else 1, dtype=declared.dtype)
-        self._feed = feed = feed.overridden_by(self._options)
-        if whole and (feed.scale != WHITE or feed.mean or feed.std):
-            raise InputError(f"{self.name} takes whole pixel values, so --scale, --mean and --std do not apply")
+        self._feed = feed.overridden_by(self._options)
+        self._feed.check_type(self.name)
 
     def prepare(self, shape: Shape) -> None:
         self._feed.check(shape[0])

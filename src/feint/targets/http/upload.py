@@ -21,10 +21,10 @@ class ImageUpload(Served):
 
     def prepare(self, shape: Shape) -> None:
         options = self._options
-        if options.layout or options.scale or options.mean or options.std:
+        if options.layout or options.sets_preprocessing:
             raise InputError(
-                f"{self.name} is sent PNG files, so --layout, --scale, --mean and --std do not apply;"
-                " if it takes tensors, give its --protocol"
+                f"{self.name} is sent PNG files, so --layout, --scale, --mean, --std and --channel-order do not"
+                " apply; if it takes tensors, give its --protocol"
             )
 
     def _request(self, pixels: Pixels) -> httpx.Request:
