@@ -101,6 +101,12 @@ def fold(name: str) -> str:
 def class_numbers(labels: Any, names: Sequence[str] | None, own_names: Sequence[str] | None, place: Place) -> Ints:
     """`names` are the model's and `own_names` the set's. The result is all UNLABELLED, or has none."""
     column = _as_column(labels, place)
+    if column.dtype.kind in "US" and own_names and all(map(_is_class_number, distinct := set(column.astype(str)))):
+        column = column.astype(float) if not distinct & set(own_names) else column
+    if names and column.dtype.kind in "iu" and not 0 <= column.min(initial=0) <= column.max(initial=0) < len(names):
+        # Classes such as -1 and 1, or product numbers, are names.
+        as_words = column.astype(str)
+        column = as_words if set(as_words) <= set(names) else column
     if column.dtype.kind in "US":
         numbers = _read_words(column.astype(str), names or own_names, place)
     else:
@@ -120,7 +126,47 @@ def class_numbers(labels: Any, names: Sequence[str] | None, own_names: Sequence[
     return numbers
 
 
+def tag_marks(labels: Any, tag: Tag, own_names: Sequence[str] | None, place: Place) -> Ints:
+    """1 for each image that has the tag and 0 for the others, or all UNLABELLED.
+
+    From 0 and 1 themselves, rows with a mark for each tag, or the names of an image's tags.
+    """
+    listed = labels if isinstance(labels, list | tuple) else as_numpy(labels)
+    cells = [[] if cell is None else as_numpy(cell).ravel().tolist() for cell in listed]
+    words = {str(value) for cell in cells for value in cell}
+    if not words - {"", str(UNLABELLED)}:
+        return np.full(len(cells), UNLABELLED)
+    wanted = NameIndex([tag.name] if tag.name else [])
+    if all(word in ("True", "False") or _is_class_number(word) for word in words):
+        rows = [[int(float(value)) for value in cell] for cell in cells]
+        if own := {number for number, name in enumerate(own_names or ()) if wanted.find(name)}:
+            return np.array([bool(own & set(row)) for row in rows], np.int64)
+        width = len(rows[0])
+        if any(len(row) != width or not set(row) <= {0, 1} for row in rows) or 1 < width <= tag.number:
+            raise InputError(f"{place(0)} and the others must be 0 or 1, for the tag that --output chooses")
+        return np.array([row[tag.number if width > 1 else 0] for row in rows], np.int64)
+    if not tag.name:
+        raise InputError(f"{place(0)} has names of tags; list the model's in its order, one a line, in --classes FILE")
+    absent = {word for word in words if fold(word) == fold(f"not {tag.name}")}
+    present = {word for word in words - absent if any(map(wanted.find, [word, *re.split(r"[;|]", word)]))}
+    # `sea lion` may be one tag, or two.
+    spaced = {word for word in words - absent - present if any(map(wanted.find, word.split()))}
+    if spaced:
+        row = next(row for row, cell in enumerate(cells) if spaced & set(map(str, cell)))
+        raise InputError(f"{place(row)} may or may not have the tag {tag.name!r}; separate tags with `;` or `|`")
+    if not present and not absent:
+        raise InputError(f"neither {place(0)} nor any other has the tag {tag.name!r}")
+    return np.array([any(str(value) in present for value in cell) for cell in cells], np.int64)
+
+
 def _as_column(labels: Any, place: Place) -> Any:
+    if isinstance(labels, list) and all(isinstance(cell, tuple) for cell in labels) and _are_words(labels):
+        if several := [row for row, cell in enumerate(labels) if len(cell) > 1]:
+            raise InputError(
+                f"{place(several[0])} has several classes, {', '.join(labels[several[0]][:4])}; give each image one,"
+                " or audit one tag of a multi-label model with --output"
+            )
+        labels = [cell[0] if cell else "" for cell in labels]
     try:
         column = as_numpy(labels)
         if column.dtype == object:
@@ -138,6 +184,10 @@ def _as_column(labels: Any, place: Place) -> Any:
     if column.ndim != 1 or column.dtype.kind not in "iufUS":
         raise InputError(f"the labels must be one class for each image, not {column.dtype} of shape {column.shape}")
     return column
+
+
+def _are_words(cells: list[tuple[Any, ...]]) -> bool:
+    return all(isinstance(value, str) for cell in cells for value in cell)
 
 
 def _read_words(column: Any, names: Sequence[str] | None, place: Place) -> Ints:

@@ -6,11 +6,12 @@ from collections.abc import Collection
 IMAGE = ("image", "img", "pixelvalues", "picture", "jpg", "png")
 FILE = (
     *("file", "filename", "filepath", "path", "imagepath", "imagefile", "imagename", "imgpath", "imgname"),
-    *("image", "img", "fname", "imageid", "id", "name"),
+    *("imagefilename", "imgfile", "relativepath", "image", "img", "imageurl", "imageuri", "fname", "imageid", "imgid"),
+    *("idcode", "id", "name", "picture", "photo", "url"),
 )
 LABEL = (
     *("label", "labels", "truelabel", "finelabel", "labelid", "classid", "classindex", "class"),
-    *("classname", "labelname", "category", "y"),
+    *("classname", "labelname", "category", "y", "choice", "classlabel", "groundtruth"),
 )
 TARGET = ("target", "targets", "targetclass", "targetlabel")
 

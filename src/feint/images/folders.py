@@ -9,11 +9,14 @@ from feint.images.imageset import ImageSet
 from feint.images.pictures import is_picture
 from feint.images.request import Request
 from feint.images.stacking import stack_pictures
-from feint.images.tables import looks_like_labels, read_table
+from feint.images.stray_labels import refuse_stray_labels
+from feint.images.tables import NoLabelColumn, read_table
 from feint.threat import Ints, Pixels
 
 _CLUTTER = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin"})
-_OWN_TABLES = frozenset({"labels.csv", "labels.tsv", "metadata.csv"})
+_OWN_TABLES = frozenset(
+    {"labels.csv", "labels.tsv", "_classes.csv", "metadata.csv", "metadata.jsonl", "metadata.parquet"}
+)
 
 
 def list_files(folder: Path) -> list[str]:
@@ -41,23 +44,26 @@ def read_folder(folder: Path, files: list[str], request: Request) -> ImageSet:
     if not pictures:
         example = f"; to read a file such as {files[0]}, give its path" if files else ""
         raise InputError(f"{folder} holds no pictures or Parquet files{example}")
-    if request.labels is None and (own := [file for file in files if file.lower() in _OWN_TABLES]):
-        if len(own) > 1:
-            raise InputError(f"{folder} holds {' and '.join(own)}; choose one with --labels")
-        if own[0].lower() != "metadata.csv" or looks_like_labels(folder / own[0]):
-            return _read_listed(folder, pictures, folder / own[0], request)
     if request.labels is not None:
         return read_files(folder, pictures, request)
-
     loose = [file for file in pictures if "/" not in file]
-    if not loose:
-        return _read_class_folders(folder, pictures, request)
-    if len(loose) < len(pictures):
+    if own := [file for file in files if file.lower() in _OWN_TABLES]:
+        if len(own) > 1:
+            raise InputError(f"{folder} holds {' and '.join(own)}; choose one with --labels")
+        try:
+            return _read_listed(folder, pictures, folder / own[0], request)
+        except NoLabelColumn:
+            # Captions and the like are no obstacle where the class folders tell the labels.
+            if loose and request.labels_matter:
+                raise
+
+    if len(loose) == len(pictures):
+        if request.labels_matter:
+            refuse_stray_labels(folder, files, pictures, request)
+        return read_files(folder, pictures, request)
+    if loose:
         raise InputError(f"{folder / loose[0]} lies beside the class folders; move it into one, or pass --labels")
-    for file in files:
-        if file.lower().endswith((".csv", ".tsv")) and looks_like_labels(folder / file):
-            raise InputError(f"{folder / file} looks like a label table; pass it with --labels, or move it away")
-    return read_files(folder, pictures, request)
+    return _read_class_folders(folder, files, pictures, request)
 
 
 def read_files(folder: Path, pictures: list[str], request: Request) -> ImageSet:
@@ -68,19 +74,25 @@ def read_files(folder: Path, pictures: list[str], request: Request) -> ImageSet:
     return ImageSet(*_decode(folder, pictures, rows, request), labels)
 
 
-def _read_class_folders(folder: Path, pictures: list[str], request: Request) -> ImageSet:
+def _read_class_folders(folder: Path, files: list[str], pictures: list[str], request: Request) -> ImageSet:
     rows, classes = request.sample(len(pictures)), [file.partition("/")[0] for file in pictures]
     if {name.lower() for name in classes} <= {"train", "test", "val", "valid", "validation"}:
         raise InputError(f"{folder} holds splits, not classes; give one of them, such as {folder / classes[0]}")
-    labels = request.pick(
-        classes, rows, len(pictures), place=lambda row: f"the class folder of {folder / pictures[row]}"
-    )
+    try:
+        labels = request.pick(
+            classes, rows, len(pictures), place=lambda row: f"the class folder of {folder / pictures[row]}"
+        )
+    except InputError:
+        # A folder such as `images` is no class, and the labels may lie beside it.
+        if len(set(classes)) == 1:
+            refuse_stray_labels(folder, files, pictures, request)
+        raise
     return ImageSet(*_decode(folder, pictures, rows, request), labels)
 
 
 def _read_listed(folder: Path, pictures: list[str], path: Path, request: Request) -> ImageSet:
     """A table that was passed chooses the images. One that was only found must cover them all."""
-    table = read_table(path, pictures)
+    table = read_table(path, pictures, request)
     if unlisted := sorted(set(pictures) - set(table.files)):
         gap = f"{path} has no row for {len(unlisted):,} of the pictures in {folder}, such as {unlisted[0]}"
         if not request.table:
@@ -88,8 +100,12 @@ def _read_listed(folder: Path, pictures: list[str], path: Path, request: Request
         logging.getLogger(__name__).warning("%s; they are left out", gap)
     count = len(table.files)
     rows = request.sample(count)
-    labels, targets = (request.pick(column, rows, count, place=table.place) for column in (table.labels, table.targets))
-    return ImageSet(*_decode(folder, table.files, rows, request), labels, targets)
+    names = table.class_names
+    labels, targets = (
+        request.pick(column, rows, count, names, table.place) for column in (table.labels, table.targets)
+    )
+    pixels, ids = _decode(folder, table.files, rows, request)
+    return ImageSet(pixels, ids, labels, targets, None if request.class_names or request.tag else names)
 
 
 def _decode(folder: Path, pictures: list[str], rows: Ints, request: Request) -> tuple[Pixels, list[str]]:

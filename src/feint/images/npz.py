@@ -1,5 +1,6 @@
 """NumPy's own files, never unpickled."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from feint.images.limits import check_bytes
 from feint.images.request import Request
 
 _KEYS = (("x", "images"), ("y", "labels", "label"), ("target", "targets"))
+_LIKE_LABELS = re.compile(r"(^|_)(y|gt|truth|labels?|class|classes)(_(?!names)|$)", re.IGNORECASE)
 
 
 def read_npz(path: Path, request: Request) -> ImageSet:
@@ -24,6 +26,12 @@ def read_npz(path: Path, request: Request) -> ImageSet:
             raise InputError(
                 f"{path} needs an array `x`, and `y` for labels, but holds {', '.join(archive.files[:6]) or 'nothing'};"
                 " if it is a zip of pictures, unpack it"
+            )
+        like_labels = [key for key in archive.files if _LIKE_LABELS.search(key)]
+        if keys[1] is None and request.expects_own_labels and like_labels:
+            raise InputError(
+                f"{path} has no array `y`, but {like_labels[0]!r} looks like labels; save it as `y`,"
+                " or audit without labels with --labels none"
             )
         unpacked = sum(entry.file_size for entry in archive.zip.infolist() if Path(entry.filename).stem in keys)
         check_bytes(unpacked, str(path), "save a part of it")

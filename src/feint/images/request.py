@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from feint.errors import InputError
-from feint.images.classes import Tag, class_numbers
+from feint.images.classes import Tag, class_numbers, tag_marks
 from feint.images.imageset import Fit
 from feint.threat import Ints
 
@@ -30,8 +30,18 @@ class Request:
     """False for a pool, which loses nothing by a table that is not read."""
 
     @property
+    def ignores_labels(self) -> bool:
+        return isinstance(self.labels, str | os.PathLike) and os.fspath(self.labels) == "none"
+
+    @property
     def table(self) -> Path | None:
-        return Path(self.labels).expanduser() if isinstance(self.labels, str | os.PathLike) else None
+        is_path = isinstance(self.labels, str | os.PathLike) and not self.ignores_labels
+        return Path(self.labels).expanduser() if is_path else None
+
+    @property
+    def expects_own_labels(self) -> bool:
+        """Whether what seems to be the set's labels must be read or refused."""
+        return self.labels is None and self.labels_matter
 
     def sample(self, count: int) -> Ints:
         """The rows to decode, in their order."""
@@ -43,6 +53,8 @@ class Request:
 
     def pick_labels(self, own: Any, rows: Ints, count: int, own_names: Sequence[str] | None = None) -> Ints | None:
         """The classes of `rows`, from the labels given beside the set or else from its `own`."""
+        if self.ignores_labels:
+            return None
         if self.table:
             raise InputError(f"--labels is for a folder of pictures, which {self.name} is not")
         return self.pick(own if self.labels is None else self.labels, rows, count, own_names)
@@ -58,7 +70,11 @@ class Request:
         """The whole column is read, so that the sample cannot change what a label means."""
         if column is None:
             return None
-        numbers = class_numbers(column, self.class_names, own_names, place or (lambda row: f"row {row} of {self.name}"))
+        place = place or (lambda row: f"row {row} of {self.name}")
+        if self.tag:
+            numbers = tag_marks(column, self.tag, own_names, place)
+        else:
+            numbers = class_numbers(column, self.class_names, own_names, place)
         if len(numbers) != count:
             raise InputError(f"{self.name} holds {count:,} images, but there are {len(numbers):,} labels")
         return None if numbers[0] < 0 else numbers[rows]

@@ -13,7 +13,7 @@ from feint.images.folders import list_files, read_files, read_folder
 from feint.images.idx import is_idx, read_idx
 from feint.images.imageset import Fit, ImageSet
 from feint.images.npz import read_npy, read_npz
-from feint.images.parquet import is_parquet, read_parquet
+from feint.images.parquet import holds_pictures, is_parquet, read_parquet
 from feint.images.pictures import is_picture
 from feint.images.request import Request
 from feint.images.shards import choose_shards
@@ -52,7 +52,7 @@ def _read_path(path: Path, request: Request) -> ImageSet:
         return read_parquet(choose_shards(Path(folder), list_files(Path(folder)), split), request)
     if path.is_dir():
         files = list_files(path)
-        if not request.table and any(file.lower().endswith(".parquet") for file in files):
+        if not (request.table and request.table.is_file()) and _is_parquet_set(path, files):
             return read_parquet(choose_shards(path, files), request)
         return read_folder(path, files, request)
 
@@ -69,3 +69,9 @@ def _read_path(path: Path, request: Request) -> ImageSet:
     if is_idx(head):
         return read_idx(path, request)
     raise InputError(f"{path} is not a folder, a picture, or a Parquet, idx, .npz or .npy file")
+
+
+def _is_parquet_set(folder: Path, files: list[str]) -> bool:
+    """Otherwise its Parquet files are tables about its pictures."""
+    first = next((file for file in files if file.lower().endswith(".parquet")), None)
+    return first is not None and (holds_pictures(folder / first) or not any(is_picture(folder / f) for f in files))
