@@ -16,6 +16,7 @@ from feint.oracle.trials import Trials
 from feint.threat import Bools, Ints, Threat
 
 STAGE = "preprocessing"
+_BEFORE_THE_ATTACK = {"clean", "check", "confirm", "health", "discarded", STAGE}
 _GOOD_ACCURACY = 0.97
 _GOOD_ACCURACY_OF_A_CALLABLE = 0.9
 """It is promised images in [0, 1] and mostly does its own preprocessing, so it takes more to send it anything else."""
@@ -102,7 +103,7 @@ def _count_classes(plan: Plan, oracle: Oracle, clean: Answers, labels: Ints) -> 
 
 def _diagnose(plan: Plan, oracle: Oracle, journal: Journal, clean: Answers, answered: Bools, classes: int) -> None:
     """Once in a run, and never when the attack has already spent queries."""
-    if journal.notes("model").get("diagnosed") or (+oracle.ledger.by_stage).keys() - {"clean", "check", STAGE}:
+    if journal.notes("model").get("diagnosed") or (+oracle.ledger.by_stage).keys() - _BEFORE_THE_ATTACK:
         return
     images, target = plan.images, plan.target
     rows = slice(None) if answered.all() else np.flatnonzero(answered)

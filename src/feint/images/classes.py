@@ -132,7 +132,7 @@ def tag_marks(labels: Any, tag: Tag, own_names: Sequence[str] | None, place: Pla
     From 0 and 1 themselves, rows with a mark for each tag, or the names of an image's tags.
     """
     listed = labels if isinstance(labels, list | tuple) else as_numpy(labels)
-    cells = [[] if cell is None else as_numpy(cell).ravel().tolist() for cell in listed]
+    cells: list[list[Any]] = [[] if cell is None else as_numpy(cell).ravel().tolist() for cell in listed]
     words = {str(value) for cell in cells for value in cell}
     if not words - {"", str(UNLABELLED)}:
         return np.full(len(cells), UNLABELLED)
