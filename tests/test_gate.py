@@ -1,119 +1,126 @@
-"""The commands that end in a decision, and the result as an object."""
+"""The gate's decision, from results that are made up."""
 
-import gc
 import json
 
-import numpy as np
 import pytest
-import toys
-from click.testing import CliRunner
-from made_up_runs import made_up_run, toy_audit
+from hypothesis import given
+from hypothesis import strategies as st
+from made_up_runs import made_up_run
 
-from feint.cli import app
-from feint.cli.summary import gate_failure
-
-MODELS = """
-import numpy as np
-import toys
-
-model = toys.Toy()
-
-def chatty(batch):
-    print("loading")
-    return model(batch)
-
-def failing(batch):
-    return np.full((len(batch), 4), np.nan)
-"""
+import feint
+from feint.runs.forecast import Trend
+from feint.runs.gate import decide, gate_record, thoroughness
 
 
-@pytest.fixture
-def feint_command(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "models.py").write_text(MODELS)
-    pixels, labels = toys.Toy().images(8)
-    np.savez("images.npz", x=pixels, y=labels)
-    return lambda line: CliRunner().invoke(app, line.split(), catch_exceptions=False)
+def run(path, held=80, early=20, late=0, effort=200, others=(), **sections):
+    """Images that held after `effort` queries, that broke at once, and that broke at the end."""
+    statuses = ["held"] * held + ["broken"] * (early + late) + list(others)
+    rows = {index: {"queries": effort + 1} for index in range(held)}
+    for index in range(early + late):
+        rows[held + index] = dict.fromkeys(("queries", "queries_to_break"), 2 if index < early else effort)
+    queries = dict.fromkeys(("budget", "total"), (effort + 1) * len(statuses)) | sections.pop("queries", {})
+    return made_up_run(path, statuses, rows=rows, queries=queries, **sections)
 
 
-AUDIT = "audit models.py:model images.npz --attack square --budget 400"
+def outcomes(result, threshold):
+    return [decide(result, threshold, mode).outcome for mode in ("worst", "stated")]
 
 
-def test_an_audit_ends_with_its_summary_and_passes_or_fails_the_gate(feint_command, tmp_path):
-    passed = feint_command(f"{AUDIT} --eps 1/255 --out safe --fail-under 1")
-    assert passed.exit_code == 0
-    for words in ("0 of 8", "Robust accuracy", "Clean accuracy", "67.6% to 100%", "clean 8", "Warning:", "report.html"):
-        assert words in passed.stdout
-    assert {"report.html", "images.csv", "summary.md"} <= {file.name for file in (tmp_path / "safe").iterdir()}
+def test_a_flat_curve_well_above_the_threshold_passes(tmp_path):
+    result = run(tmp_path)
+    assert outcomes(result, 0.6) == ["passed", "passed"]
+    assert outcomes(result, 0.81) == outcomes(result, float("nan")) == ["failed", "failed"]
+    assert decide(result, 0.8, "stated").outcome == "passed"
+    assert decide(result, 0.81).reason == "Robust accuracy is 80%, below 81%."
 
-    failed = feint_command(f"{AUDIT} --eps 40/255 --out weak --fail-under 0.9 --json --no-images")
-    printed = json.loads(failed.stdout)
-    assert (failed.exit_code, printed["gate"]["passed"]) == (1, False)
-    assert printed["summary"] == json.loads((tmp_path / "weak/result.json").read_text())["summary"]
-    assert "below 0.9" in failed.stderr
-    assert "base64" not in (tmp_path / "weak/report.html").read_text()
+
+def test_a_falling_curve_is_inconclusive_and_names_a_budget(tmp_path):
+    result = run(tmp_path, early=0, late=20)
+    gate, (low, high) = gate_record(result, 0.6), thoroughness(result).forecast
+    assert outcomes(result, 0.6) == ["inconclusive", "passed"] and low < 0.6 and low < high < 0.8
+    assert (
+        gate["settling_budget"] > result.queries["budget"] and f"--budget {gate['settling_budget']}" in gate["reason"]
+    )
+
+
+@pytest.mark.parametrize("bound", [{}, {"eps": None, "bound": "min"}])
+def test_a_starved_audit_passes_only_as_stated(tmp_path, bound):
+    result = run(tmp_path, effort=2, threat=bound)
+    assert thoroughness(result).starved and thoroughness(result).forecast is None
+    assert outcomes(result, 0.1) == ["inconclusive", "passed"]
+    assert gate_record(result, 0.1)["settling_budget"] == 20_000
+
+
+def test_a_search_for_the_closest_examples_is_starved_though_every_image_broke(tmp_path):
+    assert thoroughness(run(tmp_path / "a", held=0, threat={"eps": None, "bound": "min"})).starved
+    assert not thoroughness(run(tmp_path / "b", held=0)).starved
+
+
+def test_queries_spent_on_a_few_images_or_on_the_pool_do_not_count_for_the_rest(tmp_path):
+    result = run(tmp_path, effort=1, queries={"budget": 50_000, "total": 50_000})
+    result.data["images"][0]["queries"] = 40_000
+    gate = gate_record(result, 0.1)
+    assert (gate["outcome"], gate["settling_budget"]) == ("inconclusive", None) and "--attack" in gate["reason"]
 
 
 @pytest.mark.parametrize(
-    ("statuses", "least", "reason"),
+    "flaw",
     [
-        (["held"] * 3 + ["broken"] * 2, 0.6, None),
-        (["held"] * 3 + ["misclassified"] * 2, 0.61, "robust accuracy is 0.6, below 0.61"),
-        (["held"], float("nan"), "robust accuracy is 1, below nan"),
-        (["held", "untried"], 0, "the audit is incomplete"),
-        (["held", "error"], 0, "the audit is incomplete"),
-        (["skipped"], 0, "no image was attacked, so there is no robust accuracy"),
+        {"others": ["untried"]},
+        {"others": ["error"]},
+        {"stopped": "time"},
+        {"stopped": "interrupt", "complete": False},
+        {"stopped": "model", "complete": False},
+        {"model": {"recognised": False}},
     ],
 )
-def test_the_gate(tmp_path, statuses, least, reason):
-    assert gate_failure(made_up_run(tmp_path, statuses), least) == reason
+def test_an_unfinished_audit_can_fail_but_never_pass(tmp_path, flaw):
+    result = run(tmp_path, **flaw)
+    assert outcomes(result, 0.1) == ["inconclusive", "inconclusive"]
+    assert outcomes(result, 0.9) == ["failed", "failed"]
 
 
-def test_verify_exits_1_past_its_threshold_or_when_it_cannot_tell(feint_command, tmp_path):
-    broken = len(toy_audit("run").broken)
-    plain = feint_command("verify run models.py:model --batch-size 2")
-    assert (plain.exit_code, plain.stdout.split(" on ")[0]) == (0, f"{broken} of {broken} examples still work")
-    gated = feint_command("verify run models.py:chatty --fail-over 0.5 --json")
-    assert (gated.exit_code, json.loads(gated.stdout)["summary"]["works"]) == (1, broken)
-    assert feint_command("verify run models.py:model --fail-over 1").exit_code == 0
-    invalid = feint_command("verify run models.py:failing --fail-over 1")
-    assert invalid.exit_code == 1
-    assert f"{broken} invalid" in invalid.stderr
+def test_untried_images_are_not_held_against_the_model(tmp_path):
+    assert outcomes(run(tmp_path, held=0, others=["untried"] * 80), 0.7) == ["inconclusive", "inconclusive"]
 
 
-def test_report_writes_one_run_again_or_compares_several(feint_command, tmp_path):
-    made_up_run(tmp_path / "a", ["broken"])
-    made_up_run(tmp_path / "b", ["held"], threat={"norm": "l2"})
-    assert feint_command("report a --no-images --out shared/a.html").exit_code == 0
-    assert "base64" not in (tmp_path / "shared/a.html").read_text()
-    assert not (tmp_path / "a/report.html").exists()
-    assert feint_command("report a").exit_code == 0
-    assert "base64" in (tmp_path / "a/report.html").read_text()
-    assert "not comparable" in feint_command("report a b").stdout
-    assert "different norms" in (tmp_path / "comparison.html").read_text()
+@pytest.mark.parametrize("status", ["skipped", "misclassified"])
+def test_nothing_attacked_is_no_pass(tmp_path, status):
+    assert outcomes(made_up_run(tmp_path, [status]), 0) == ["inconclusive", "inconclusive"]
 
 
-def test_the_arrays_are_examples_to_train_on():
-    toy, result = toys.Toy(), toy_audit()
-    examples, originals, labels, ids = result.arrays()
-    pixels, truth = toy.images(8)
-    rows = list(map(int, ids))
-    assert len(rows) == result.summary["broken"] > 0
-    assert np.array_equal(originals, pixels[rows])
-    assert np.array_equal(labels, truth[rows])
-    assert (toy.logits(examples.transpose(0, 3, 1, 2) / 255).argmax(1) != labels).all()
-    assert examples.dtype == np.uint8
+def test_the_stated_attacker_must_have_had_the_budget(tmp_path):
+    result = run(tmp_path, queries={"by_stage": {"discarded": 10_000}})
+    assert decide(result, 0.5, "stated").outcome == "inconclusive"
 
 
-def test_no_examples_give_empty_arrays_of_the_right_shape(tmp_path):
-    assert made_up_run(tmp_path, ["held"], shape=(1, 5, 9)).arrays().examples.shape == (0, 5, 9, 1)
+def test_the_white_box_figure_is_judged_unless_the_attacker_is_stated(tmp_path):
+    result = run(tmp_path, held=40, others=["white-box"] * 40, reference=True)
+    assert outcomes(result, 0.5) == ["failed", "passed"] and "gradients" in decide(result, 0.5).reason
+    assert decide(result, 0.3).outcome == "passed"
+    result.data["white_box"]["complete"] = False
+    assert outcomes(result, 0.3) == ["inconclusive", "passed"]
 
 
-def test_a_temporary_run_lasts_as_long_as_its_result():
-    result = toy_audit()
-    gc.collect()
-    report = result.report
-    assert report.exists()
-    del result
-    gc.collect()
-    assert not report.parent.exists()
+@pytest.mark.parametrize(("masked", "outcome"), [(False, "passed"), (True, "inconclusive")])
+def test_a_falling_curve_stops_at_the_reference_unless_gradients_are_masked(tmp_path, masked, outcome):
+    result = run(tmp_path, held=60, early=0, late=40, reference=True)
+    for row in result.broken:
+        row["white_box_file"] = None if masked else row["file"]
+    assert decide(result, 0.5).outcome == outcome
+
+
+@given(st.integers(0, 500), st.integers(0, 500), st.floats(1, 1e5), st.floats(1, 100))
+def test_the_forecast_is_a_range_that_only_falls(held, late, effort, factor):
+    trend = Trend(held, late, effort)
+    low, high = trend.range_after(factor)
+    assert 0 <= trend.range_after(2 * factor)[0] <= low <= high <= held
+    assert Trend(held, late + 1, effort).range_after(factor)[0] <= low
+
+
+def test_a_mistyped_decision_is_refused(tmp_path):
+    data = made_up_run(tmp_path, ["held"], fail_under=0.5).data
+    data["gate"]["outcome"] = "<b>passed"
+    (tmp_path / "result.json").write_text(json.dumps(data))
+    with pytest.raises(feint.InputError, match=r"damaged.*gate\.outcome"):
+        feint.Result.load(tmp_path)

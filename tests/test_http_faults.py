@@ -11,7 +11,7 @@ from servers import DROP, NAMES, Reply, serving
 from toys import Toy
 
 import feint
-from feint.oracle import pace
+from feint.oracle import rate_limiter
 from feint.targets.http import remote
 from feint.targets.http.client import _retry_after
 
@@ -84,7 +84,7 @@ def test_refusals_at_the_door_cost_nothing():
 
 def test_retry_after_is_honoured(monkeypatch):
     pauses, app = [], servers.torchserve(Toy())
-    monkeypatch.setattr(pace.Pace, "pause", lambda _, seconds: pauses.append(seconds))
+    monkeypatch.setattr(rate_limiter.RateLimiter, "pause", lambda _, seconds: pauses.append(seconds))
     replies = [Reply({}, 429, {"retry-after": 7})]
     with serving(lambda request: replies.pop() if replies else app(request)) as base:
         audit(base, budget=16)
@@ -94,8 +94,8 @@ def test_retry_after_is_honoured(monkeypatch):
 
 
 def test_the_rate_spaces_requests(monkeypatch):
-    monkeypatch.setattr(pace.time, "monotonic", lambda: 100.0)
-    paced = pace.Pace(remote.ServerOptions(rate=4))
+    monkeypatch.setattr(rate_limiter.time, "monotonic", lambda: 100.0)
+    paced = rate_limiter.RateLimiter(remote.ServerOptions(rate=4))
     paced.sent()
     assert paced.wait == 0.25 and paced.share(200) == 200
 
@@ -211,8 +211,16 @@ class Probe(feint.Attack):
     [(Reply({"detail": "tampered"}, 422), "held"), ([], "held"), (None, "error"), ({"dog": float("nan")}, "error")],
 )
 def test_a_rejection_is_no_success_and_nonsense_is_an_error(answer, status):
-    with serving(failing_after(8, servers.torchserve(Toy()), answer)) as base:
-        result = audit(base, attack=Probe(), budget=16)
+    toy = Toy()
+    app, originals = servers.torchserve(toy), set()
+
+    def fussy(request):
+        if request.method == "POST" and toy.count < len(IMAGES):
+            originals.add(request.body)
+        return app(request) if request.method != "POST" or request.body in originals else answer
+
+    with serving(fussy) as base:
+        result = audit(base, attack=Probe(), budget=60, concurrency=1)
     assert {row["status"] for row in result.images} == {status}
 
 

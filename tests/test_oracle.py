@@ -1,16 +1,18 @@
+import shutil
 import sqlite3
 from contextlib import closing, suppress
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from feint.answers import ABSTAINED, INVALID, Answers
+from feint.answers import ABSTAINED, INVALID, TIED, Answers
 from feint.errors import BudgetSpent
-from feint.judge import Judge
 from feint.oracle import NOBODY, Journal, Oracle, OutputReader
 from feint.oracle import journal as journal_module
+from feint.service import Judge
 from feint.targets import Target
 from feint.threat import Threat
 
@@ -71,9 +73,10 @@ def test_answers_outlive_the_process(tmp_path, monkeypatch):
     assert len(target.seen) == oracle.total == 8
 
 
-def test_a_query_is_on_disk_before_it_is_sent_and_stays_charged(journal, tmp_path):
+def test_a_query_is_on_disk_before_it_is_sent_and_stays_charged(journal, tmp_path, tmp_path_factory):
     def crash(_):
-        with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as other:
+        copy = shutil.copytree(tmp_path, tmp_path_factory.mktemp("crash") / "run")
+        with closing(sqlite3.connect(copy / "journal.sqlite")) as other:
             raise RuntimeError(other.execute("SELECT reserved, answered FROM stages").fetchall())
 
     oracle = Oracle(Brightness(crash), journal, OutputReader(), 10)
@@ -103,8 +106,8 @@ def test_a_saturated_first_answer_does_not_settle_the_kind(journal):
 
 def judged(journal, threat, goal=0):
     oracle = Oracle(Brightness(), journal, OutputReader(), 100)
-    judge = Judge(threat, flat(95, 99), np.array([goal, goal]), oracle, journal)
-    oracle.witness = judge.consider
+    judge = Judge(threat, flat(95, 99), np.array([goal, goal]), oracle.ledger, journal)
+    oracle.ask = partial(oracle.ask, on_answers=judge.consider)
     return oracle, judge
 
 
@@ -125,7 +128,7 @@ def test_the_judge_keeps_the_closest_when_minimising(journal):
     assert (judge.levels[0], judge.successes[0].own_queries) == (7, 1)
 
 
-@pytest.mark.parametrize(("label", "error"), [(ABSTAINED, False), (INVALID, True)])
+@pytest.mark.parametrize(("label", "error"), [(ABSTAINED, False), (TIED, False), (INVALID, True)])
 def test_no_answer_is_no_success(journal, label, error):
     _, judge = judged(journal, Threat())
     judge.consider(flat(96), np.array([0]), Answers(np.array([label])), "search")
@@ -140,15 +143,41 @@ def test_memory_does_not_run_ahead_of_a_rollback(journal, fault):
         judge.consider(*seen)
         raise fault
 
-    oracle.witness = judge_then_fail
     with pytest.raises(fault):
-        ask(oracle, 102)
+        ask(oracle, 102, on_answers=judge_then_fail)
     assert not judge.successes and not judge.tried.any() and np.isinf(judge.levels).all()
     assert not len(oracle.recall(flat(102))[0]) and journal.stages()["search"] == (1, 0, 0)
     with pytest.raises(fault), journal.transaction():
         oracle.ledger.reserve(np.array([0]), "search")
         raise fault
     assert (oracle.total, oracle.charges[0]) == (1, 1)
-    oracle.witness = judge.consider
     ask(oracle, 103, 102)
     assert ask(oracle, 102).scores[0, 1] < ask(oracle, 103).scores[0, 1] and judge.levels[0] == 8
+
+
+@pytest.mark.parametrize("most_recent", [2, 100])
+def test_discarding_returns_to_what_was_trusted_and_keeps_the_charge(journal, monkeypatch, most_recent):
+    monkeypatch.setattr(journal_module, "MOST_RECENT", most_recent)
+    oracle, judge = judged(journal, Threat(eps=None, minimise=True))
+    ask(oracle, 200)
+    journal.note("curve:loss", {"0": 1})
+    journal.trust()
+    ask(oracle, 150, 120)
+    ask(oracle, 130, owner=1)
+    journal.note("curve:loss", {"0": 2, "1": 3})
+    journal.discard(own_stages=())
+    assert judge.levels.tolist() == [105, np.inf] and (judge.example(0) == 200).all()
+    assert judge.tried.tolist() == [True, False] and journal.notes("curve:loss") == {"0": 1}
+    assert (oracle.ledger.by_stage, +oracle.charges) == ({"search": 1, "discarded": 3}, {0: 1})
+    assert ask(oracle, 90, 200, 150).labels.tolist() == [0, 1, 1] and oracle.total == 6
+
+
+def test_the_judge_takes_only_the_target_and_only_inside_the_mask(journal):
+    mask = np.array([[True, True], [True, False]])
+    oracle, judge = judged(journal, Threat(targeted=True, mask=mask), goal=1)
+    ask(oracle, 101)
+    inside = np.where(mask, flat(99, 101), flat(95))
+    oracle.ask(inside[:1], np.array([0]), "search")
+    assert not judge.successes
+    oracle.ask(inside[1:], np.array([0]), "search")
+    assert list(judge.successes) == [0]

@@ -6,7 +6,7 @@ from PIL import Image
 from toys import Toy
 
 import feint
-from feint.auditing.repeats import Allowance
+from feint.service import Allowance
 
 IMAGES, LABELS = Toy().images(12)
 
@@ -74,9 +74,11 @@ class Noise(feint.Attack):
 
 
 def test_confirmations_are_reserved_and_the_cache_is_off():
+    allowance = Allowance.of(1000, 12)
+
     class Twice(feint.Attack):
         def run(self, arena):
-            assert arena.remaining == 1000 - 12 - 4 - 4 - 3 * 12  # clean, check, the next resume, confirmations
+            assert arena.remaining == 1000 - 12 - 4 - allowance.resumes - allowance.health - 3 * 12
             for _ in range(2):
                 arena.ask(arena.images[:1] ^ 1)
 
@@ -95,5 +97,7 @@ def test_a_random_model_is_resumed(tmp_path):
 @settings(derandomize=True)
 def test_the_checks_are_few(images, spare):
     allowance = Allowance.of(images + spare, images)
-    total = allowance.clean + allowance.successes + allowance.on_resume(allowance.clean)
-    assert total <= min(24, 0.06 * (images + spare), spare)
+    budget, repeats = images + spare, allowance.clean + allowance.successes
+    checks = repeats + allowance.resumes + allowance.health
+    assert repeats <= 14 and checks <= spare / 2
+    assert checks <= (0.015 if budget >= 8000 else 0.25) * budget

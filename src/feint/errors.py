@@ -12,7 +12,7 @@ class InputError(FeintError):
 
 
 class ModelError(FeintError):
-    """The model stopped answering. The run can be resumed."""
+    """The model stopped answering, or working. The run can be resumed."""
 
     exit_status = 3
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,13 +30,32 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 @dataclass(frozen=True)
 class Store:
-    """Each bundle is one safetensors file, with JSON facts in its header."""
+    """Each bundle is one safetensors file, with JSON facts in its header.
+
+    A bundle that is replaced is set aside until the next `trust`, since the model may have stopped working meanwhile.
+    """
 
     folder: Path
 
     def save(self, name: str, arrays: Mapping[str, NDArray[Any]], facts: Mapping[str, Any] | None = None) -> None:
         contiguous = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-        write_atomically(self._path(name), safetensors.numpy.save(contiguous, {"facts": json.dumps(facts or {})}))
+        path = self._path(name)
+        if not (earlier := self._set_aside / path.name).exists():
+            write_atomically(earlier, path.read_bytes() if path.exists() else b"")
+        write_atomically(path, safetensors.numpy.save(contiguous, {"facts": json.dumps(facts or {})}))
+
+    def trust(self) -> None:
+        """Make the present bundles the ones that `discard` returns to."""
+        shutil.rmtree(self._set_aside, ignore_errors=True)
+
+    def discard(self) -> None:
+        """Undo every `save` since the last `trust`."""
+        for earlier in list(self._set_aside.glob("*.safetensors")):
+            if earlier.stat().st_size:
+                earlier.replace(self.folder / earlier.name)
+            else:
+                (self.folder / earlier.name).unlink(missing_ok=True)
+        self.trust()
 
     def load(self, name: str) -> tuple[Arrays, dict[str, Any]] | None:
         path = self._path(name)
@@ -48,6 +68,10 @@ class Store:
                 )
         except safetensors.SafetensorError as error:
             raise InputError(f"{path} is damaged: {error}") from error
+
+    @property
+    def _set_aside(self) -> Path:
+        return self.folder / ".trusted"
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"

@@ -3,29 +3,39 @@
 import json
 import platform
 import time
+from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from feint.answers import INVALID
+from feint.answers import ABSTAINED, INVALID
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline
-from feint.judge import Judge
 from feint.oracle import Journal
 from feint.report import write_run_reports
+from feint.report.comparison import against_baseline
 from feint.runs import FORMAT, Result, RunFolder, picture_name, write_pngs
+from feint.runs.gate import gate_record
 from feint.runs.summary import summarise
+from feint.service import Judge
 from feint.store import write_atomically
 from feint.threat import WHITE
 
 
 def write_result(
-    plan: Plan, baseline: Baseline, folder: RunFolder, journal: Journal, judge: Judge, stopped: str
+    plan: Plan,
+    baseline: Baseline,
+    folder: RunFolder,
+    journal: Journal,
+    judge: Judge,
+    stopped: str,
+    failure: str | None = None,
 ) -> Result:
     rows = _rows(plan, baseline, journal, judge, model_failed=stopped == "model")
     write_pngs((folder.path / row["original"], pixels) for row, pixels in zip(rows, plan.images.pixels, strict=True))
     write_pngs((folder.path / row["file"], judge.example(index)) for index, row in enumerate(rows) if row["file"])
-    for row in rows if judge.doubting else ():
+    # An earlier result may have had an example that has since been refuted or discarded.
+    for row in rows if folder.result.exists() else ():
         if not row["file"]:
             (folder.path / "adversarial" / picture_name(row["id"])).unlink(missing_ok=True)
     summary = summarise(rows, labelled=plan.images.labels is not None)
@@ -35,18 +45,36 @@ def write_result(
         "format": FORMAT,
         "complete": stopped not in ("model", "interrupt") and not summary["untried"] and not summary["error"],
         "stopped": stopped,
+        "failure": failure,
         "summary": summary,
         "queries": _queries(plan, journal),
         **_setting(plan, baseline, journal),
-        "run": {"command": plan.command, "seed": int(plan.seed), "seconds": round(seconds, 2), "versions": _versions()},
+        "run": {
+            "command": plan.command,
+            "call": plan.call,
+            "seed": int(plan.seed),
+            "sample_seed": int(plan.sample_seed),
+            "report_images": bool(plan.report_images),
+            "seconds": round(seconds, 2),
+            "versions": _versions(),
+        },
         "surrogates": list(journal.notes("surrogates").values()),
         "curves": {name: list(points.values()) for name, points in journal.sections("curve:").items()},
         "images": rows,
     }
+    data |= _decisions(plan, Result(folder.path, data))
     write_atomically(folder.result, json.dumps(data, indent=1).encode())
     result = Result.load(folder.path)
     write_run_reports(result, pictures=plan.report_images)
     return result
+
+
+def _decisions(plan: Plan, result: Result) -> dict[str, Any]:
+    earlier = plan.earlier_run
+    return {
+        "gate": None if plan.fail_under is None else gate_record(result, plan.fail_under, plan.gate),
+        "baseline": earlier and {"path": str(earlier.path), **against_baseline(result, earlier).as_json()},
+    }
 
 
 def _rows(plan: Plan, baseline: Baseline, journal: Journal, judge: Judge, model_failed: bool) -> list[dict[str, Any]]:
@@ -98,6 +126,7 @@ def _queries(plan: Plan, journal: Journal) -> dict[str, Any]:
         "total": sum(count.reserved for count in stages.values()),
         "uncertain": sum(count.reserved - count.answered for count in stages.values()),
         "retried": sum(count.retried for count in stages.values()),
+        "declined": journal.answers_with(ABSTAINED),
         "by_stage": {stage: count.reserved for stage, count in stages.items() if count.reserved},
     }
 
@@ -126,12 +155,14 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
         "model": {
             "name": plan.target.name,
             "digest": plan.target.digest,
-            "output": journal.notes("output")["kind"],
+            "output": journal.notes("output").get("kind"),
             "classes": baseline.classes,
             "class_names": plan.class_names,
+            "class_numbers": baseline.class_numbers,
             "threshold": plan.model_options.threshold,
             "flat_share": baseline.flat_share,
             "random": random,
+            "recognised": journal.notes("resume").get("recognised", True),
             "confirm": {"k": plan.confirm[0], "n": plan.confirm[1]} if random else None,
         },
         "data": {
@@ -145,5 +176,8 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
 
 
 def _versions() -> dict[str, str]:
-    libraries = ("feint", "numpy", "onnxruntime", "torch")
-    return {"python": platform.python_version(), **{library: version(library) for library in libraries}}
+    versions = {"python": platform.python_version()}
+    for library in ("feint", "numpy", "onnxruntime", "onnxruntime-gpu", "torch"):
+        with suppress(PackageNotFoundError):
+            versions[library] = version(library)
+    return versions

@@ -11,7 +11,7 @@ from feint.attacks import Attack, Batch, build_attack
 from feint.auditing.goals import resolve_goals
 from feint.errors import InputError
 from feint.images import Fit, read_images
-from feint.runs import Result, RunFolder, picture_name, write_pngs
+from feint.runs import Result, RunFolder, picture_name, refuse_out_inside, write_pngs
 from feint.threat import Pixels, Threat
 
 
@@ -27,9 +27,18 @@ def craft(
 ) -> Pixels:
     """Return unconfirmed examples as uint8 NHWC, and save them as `out/ID.png`.
 
-    They keep to the run's bound. `target` replaces the target of a targeted run, and `settings` change how the
-    attack crafts.
+    They keep to the run's bound and mask.
+
+    Args:
+        run: A run folder or result whose attack learnt surrogates or a generator.
+        images: New images, in any form that `audit` takes.
+        labels: Their classes, or the path of a label table.
+        out: The folder for the PNGs. Files that are already there are never replaced.
+        target: Replaces the target of a targeted run.
+        settings: Changes to those of the attack's settings that act after training.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
     """
+    refuse_out_inside(out, images)
     result = run if isinstance(run, Result) else Result.load(run)
     attack = _attack_of(result, settings or {})
     store, saved, model = RunFolder(result.path).store, result.data["threat"], result.data["model"]
@@ -51,7 +60,9 @@ def craft(
     if cases.labels is not None and cases.labels.max() >= model["classes"]:
         raise InputError(f"the images have class {cases.labels.max()}, but the model has {model['classes']} classes")
     known = np.zeros(len(cases), np.int64) if cases.labels is None else cases.labels
-    goals = resolve_goals(goal, known, cases.targets, model["classes"], model["class_names"])
+    goals = resolve_goals(
+        goal, known, cases.targets, model["classes"], model["class_names"], model.get("class_numbers")
+    )
     batch = Batch(cases.pixels, None if cases.labels is None and goal is None else goals)
     attack.check_threat(threat)
     examples = attack.craft(store, threat, batch, device)

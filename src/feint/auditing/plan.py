@@ -1,23 +1,25 @@
 """An audit with its inputs read and checked, before any query."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xxhash
 
 from feint.attacks import Attack
 from feint.auditing.goals import check_goal
-from feint.auditing.repeats import Allowance
 from feint.errors import InputError
 from feint.images import ImageSet
+from feint.runs import Result
+from feint.runs.gate import Mode
+from feint.service import Allowance
 from feint.targets import ModelOptions, Target
 from feint.targets.http import Remote
 from feint.threat import Access, Threat
 
 if TYPE_CHECKING:
     from torch import nn
-
-QUERIES_PER_IMAGE = 200
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Plan:
     images_name: str
     pool: ImageSet | None
     surrogates: list[tuple[str, "nn.Module"]]
+    surrogate_digests: list[str]
     threat: Threat
     bound: str
     goal: str | int | None
@@ -40,16 +43,25 @@ class Plan:
     budget: int
     deadline: float
     seed: int
+    sample_seed: int
     command: str | None
+    call: str | None
+    """How the audit was started from Python, where there is no `command`."""
     started: float
     confirm: tuple[int, int]
     """A random model's success must fool it in k of n repeats."""
     progress: bool
     report_images: bool
+    white_box: bool
+    fail_under: float | None
+    gate: Mode
+    earlier_run: Result | None
+    """`--baseline`."""
 
     @property
     def allowance(self) -> Allowance:
-        return Allowance.of(int(self.budget), len(self.images))
+        allowance = Allowance.of(int(self.budget), len(self.images))
+        return replace(allowance, resumes=0) if self.target.digest else allowance
 
     def check(self) -> None:
         if self.budget < len(self.images):
@@ -58,6 +70,20 @@ class Plan:
                 " raise it, or audit fewer images with --limit"
             )
         check_goal(self.goal, self.images.targets, self.class_names)
+        if self.earlier_run:
+            self._refuse_unlike(self.earlier_run)
+
+    def _refuse_unlike(self, earlier: Result) -> None:
+        threat = earlier.data["threat"]
+        same = {
+            "images (see --limit and --sample-seed)": earlier.data["data"]["digest"] == self.images.digest(),
+            "--norm": threat["norm"] == self.threat.norm,
+            "--eps": threat["eps"] == self.threat.eps and (threat["bound"] == "min") == self.threat.minimise,
+            "--target": threat["target"] == (None if self.goal is None else str(self.goal)),
+            "--mask": threat.get("mask_digest") == self.threat.mask_digest,
+        }
+        if unlike := [part for part, alike in same.items() if not alike]:
+            raise InputError(f"--baseline {earlier.path} cannot be compared: it has other {', '.join(unlike)}")
 
     def identity(self) -> dict[str, Any]:
         """All that must stay the same when a run is resumed."""
@@ -65,14 +91,30 @@ class Plan:
         return {
             "model": self.target.digest or self.target.name,
             "preprocessing": [fed.layout, fed.scale, fed.mean, fed.std],
+            "channel order": fed.channel_order,
+            "resizing": self.target.fit.library and "by the model's library",
             "reading of the output": [fed.output, fed.threshold, self.confirm],
             "image set": self.images.digest(),
             "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, threat.mask_digest],
             "attack": list(self.attack.described().values()),
             "pool": self.pool.digest() if self.pool else None,
             "list of surrogates": [name for name, _ in self.surrogates],
+            "surrogates' weights": self.surrogate_digests,
             "seed": int(self.seed),
         }
+
+
+def surrogate_digest(given: Any, module: "nn.Module") -> str:
+    """Of the file where there is one, since a later release may convert it differently."""
+    if isinstance(given, str | Path) and (file := Path(given).expanduser()).is_file():
+        return xxhash.xxh3_128_hexdigest(file.read_bytes())
+    import torch
+
+    digest = xxhash.xxh3_128()
+    for weight in module.state_dict().values():
+        if isinstance(weight, torch.Tensor):
+            digest.update(weight.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().tobytes())
+    return digest.hexdigest()
 
 
 def share_class_names(target: Target, cases: ImageSet, names: list[str] | None) -> ImageSet:

@@ -10,7 +10,7 @@ from feint.targets.http import Remote
 
 def preview(plan: Plan) -> dict[str, Any]:
     images, target, allowance = len(plan.images), plan.target, plan.allowance
-    checks = allowance.clean + allowance.successes + (0 if target.digest else allowance.resume)
+    checks = allowance.clean + allowance.successes + allowance.resumes
     return {
         "format": FORMAT,
         "dry_run": True,
@@ -23,7 +23,12 @@ def preview(plan: Plan) -> dict[str, Any]:
         "queries": {
             "budget": int(plan.budget),
             "total": 0,
-            "planned": {"clean": images, "repeats": checks, "attack": int(plan.budget) - images - checks},
+            "planned": {
+                "clean": images,
+                "repeats": checks,
+                "health": allowance.health,
+                "attack": int(plan.budget) - images - checks - allowance.health,
+            },
         },
         "server": _server(target, plan.budget) if isinstance(target, Remote) else None,
     }

@@ -24,12 +24,12 @@ from feint.targets.http import ServerOptions, is_url
 from feint.threat import WHITE, Ints, Pixels, Threat
 
 Outcome = Literal["works", "fixed", "wrong", "invalid", "altered"]
-"""`wrong` is neither the attack's goal nor the label. An `altered` PNG is not what the run judged."""
+"""`wrong` is a missed original, or neither the attack's goal nor the label. `altered` is not what the run judged."""
 
 _CHUNK = 256
-_FEEDING = ("layout", "scale", "mean", "std")
+_FEEDING = ("layout", "scale", "mean", "std", "channel_order")
 _KINDS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("layout", "output", "confirm"), str),
+    **dict.fromkeys(("layout", "channel_order", "output", "confirm"), str),
     **dict.fromkeys(("scale", "threshold"), float),
     **dict.fromkeys(("mean", "std"), lambda channels: ",".join(map(str, channels))),
 }
@@ -75,6 +75,7 @@ def verify(
     scale: float | None = None,
     mean: str | Sequence[float] | None = None,
     std: str | Sequence[float] | None = None,
+    channel_order: str | None = None,
     output: str | None = None,
     threshold: float | None = None,
     confirm: str | None = None,
@@ -85,12 +86,30 @@ def verify(
 ) -> Verification:
     """Ask `model` about the run's examples and their originals. The run is not changed.
 
-    The options, those for a server included, are `audit`'s. Where they are left out, the model is fed and read as the
-    run's was. Giving any of `layout`, `scale`, `mean` and `std` sets aside all four of the run's.
+    Where an option is left out, the model is fed and read as the run's was. Giving any of `layout`, `scale`, `mean`,
+    `std` and `channel_order` sets aside all five of the run's.
+
+    Args:
+        run: A run folder, or a result.
+        model: In any form that `audit` takes.
+        classes: The number of classes, their names, or a file with a name on each line.
+        layout: `nchw`, `nhwc` or `flat`.
+        scale: The value of white for the model, such as 1 or 255.
+        mean: Subtracted after scaling: one number, or one for each channel.
+        std: Divided by after that.
+        channel_order: `rgb` or `bgr`, as the model takes colours.
+        output: The name of the output that holds the answer, or the path to it in a server's JSON.
+        threshold: A single sigmoid at or above this means class 1.
+        confirm: `"k/n"`: ask about each example n times, and go by k of the answers.
+        batch_size: The most images in one call or request.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        offline: Download nothing.
+        **server: `audit`'s `protocol`, `concurrency`, `rate`, `timeout`, `retries`, `headers`, `ca_bundle`,
+            `form_field` and `abstain`. None is taken from the run.
     """
     result = run if isinstance(run, Result) else Result.load(run)
     given: dict[str, Any] = {"layout": layout, "scale": scale, "mean": mean, "std": std}
-    given |= {"output": output, "threshold": threshold, "confirm": confirm}
+    given |= {"channel_order": channel_order, "output": output, "threshold": threshold, "confirm": confirm}
     inherited = _inherit(result, model, given)
     given |= inherited
     options.check_counts(budget=None, limit=None, seed=0, batch_size=batch_size)
@@ -102,6 +121,7 @@ def verify(
         scale=given["scale"],
         mean=options.parse_channels("--mean", given["mean"]),
         std=options.parse_channels("--std", given["std"]),
+        channel_order=options.parse_channel_order(given["channel_order"]),
         output=given["output"],
         threshold=options.parse_threshold(ModelOptions.threshold if given["threshold"] is None else given["threshold"]),
         class_names=names or tuple(audited["class_names"] or ()) or None,
@@ -116,7 +136,8 @@ def verify(
             _refuse_reordered_classes(target, audited["class_names"])
         target.prepare(tuple(result.data["data"]["shape"]))
         target.batch_size = min(target.batch_size, batch_size or target.batch_size)
-        reader = OutputReader("label", count or audited["classes"], threshold=fed.threshold)
+        count = audited["classes"] if classes is None else target.count_classes(count)
+        reader = OutputReader("label", count, threshold=fed.threshold, takes_top_sigmoid=True)
         with _passing_oracle(target, reader) as oracle:
             clean, answers = _ask(oracle, result, "original", 1), _ask(oracle, result, "file", repeats)
             checks = []
@@ -133,9 +154,9 @@ def _outcome(row: Row, said: Ints, needed: int, targeted: bool, original_correct
         return "works"
     if (said == INVALID).any():
         return "invalid"
-    # Declining an example is a defence. Declining its original too is not.
-    right = (said == row["label"]) | ((said == ABSTAINED) & original_correct)
-    return "fixed" if right.sum() >= needed else "wrong"
+    # Declining an example is a defence. A model that misses the original has fixed nothing, whatever it says.
+    right = np.isin(said, (row["label"], ABSTAINED))
+    return "fixed" if original_correct and right.sum() >= needed else "wrong"
 
 
 def _inherit(result: Result, model: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -151,7 +172,7 @@ def _inherit(result: Result, model: Any, given: dict[str, Any]) -> dict[str, Any
             identity = json.loads(file.read_bytes())["identity"]
             saved["output"] = identity["reading of the output"][0]
             if all(given[option] is None for option in _FEEDING):
-                saved |= zip(_FEEDING, identity["preprocessing"], strict=True)
+                saved |= zip(_FEEDING, [*identity["preprocessing"], identity.get("channel order")], strict=True)
         return {key: _KINDS[key](value) for key, value in saved.items() if value is not None and given[key] is None}
     except (OSError, ValueError, LookupError, TypeError):
         raise InputError(f"{result.path} is damaged: it does not say how its model was fed") from None

@@ -23,5 +23,7 @@ def craft(**options: Any) -> None:
 
     RUN's attack must have learnt surrogates or a generator. IMAGES may be in any form that `feint audit` takes.
     """
-    count, out = len(feint.craft(**shared.given(options))), options["out"]
+    from feint.report.text import printable
+
+    count, out = len(feint.craft(**shared.given(options))), printable(options["out"])
     click.echo(f"Wrote {count:,} unconfirmed examples to {out}. The model has not been asked about them.")

@@ -26,4 +26,4 @@ def demo(out: Path) -> None:
     command = shlex.join(["feint", "audit", model, images, *options])
     echo(f"Attacking it through its labels alone:\n  {command}\n")
     result = feint.audit(model, images, pool=pool, access="label", eps=_EPS, budget=_BUDGET, out=run, command=command)
-    finish_audit(result, as_json=False, fail_under=None)
+    finish_audit(result, as_json=False)

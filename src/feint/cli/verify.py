@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 _MEANINGS = {
     "works": "still fool the model",
-    "fixed": "are answered rightly, or declined",
-    "wrong": "get another wrong answer, or none",
+    "fixed": "are answered rightly or declined, with their originals right",
+    "wrong": "get another wrong answer, or their originals do",
     "invalid": "get an invalid answer, such as NaN",
     "altered": "are not the images that the run judged",
 }
@@ -86,7 +86,8 @@ def _print(found: "Verification") -> None:
             say(f"  {outcome:<7} {count:>6,}  {listed}", indent=" " * 18)
     echo()
     if found.inherited:
-        say(f"Taken from the run: {' '.join(map('--{} {}'.format, found.inherited, found.inherited.values()))}")
+        taken = (f"--{name.replace('_', '-')} {value}" for name, value in found.inherited.items())
+        say(f"Taken from the run: {' '.join(taken)}")
     if missed := sum(not check.original_correct for check in found.examples):
         say(
             f"Warning: the model also misses {missed:,} of the {counted(total, 'original')}. If that is unexpected,"

@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -23,14 +23,29 @@ CREATE TABLE IF NOT EXISTS successes (
     image INTEGER, answer INTEGER, confidence REAL, levels REAL, stage TEXT, own_queries INTEGER,
     total_queries INTEGER, confirmed INTEGER, pixels BLOB, PRIMARY KEY (image, confirmed));
 CREATE TABLE IF NOT EXISTS notes (section TEXT, key TEXT, value TEXT, PRIMARY KEY (section, key));
+CREATE TABLE IF NOT EXISTS changed_images (image INTEGER PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS trusted_successes AS SELECT * FROM successes LIMIT 0;
+CREATE TABLE IF NOT EXISTS trusted_notes AS SELECT * FROM notes LIMIT 0;
 """
-_SETTINGS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-8192;"  # in KiB
+# With an exclusive lock the log needs no shared memory, which network drives lack. The cache's size is in KiB.
+_SETTINGS = """
+PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA fullfsync=ON;
+PRAGMA checkpoint_fullfsync=ON; PRAGMA cache_size=-8192;
+"""
+_DISCARDABLE = "section NOT IN ('journal', 'progress', 'resume')"
+"""The other notes are about the run itself, and do not rest on the model's answers."""
+DISCARDED = "discarded"
+"""The stage of the queries whose answers were thrown away."""
 _LOOKUP_CHUNK = 900  # under SQLite's smallest limit on parameters
 MOST_RECENT = 50_000
 """Answers wait in memory for a place in `lookup` until there are this many. Indexing each batch as it comes would
 rewrite a page of the file for every query."""
 
 StoredAnswer = tuple[bytes, int, bytes | None]
+
+
+class DamagedJournal(Exception):
+    """Says what is wrong with it."""
 
 
 class StageCount(NamedTuple):
@@ -54,10 +69,16 @@ class Success(NamedTuple):
 class Journal:
     """A write outside `transaction()` is on disk when it returns."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, existing: bool = False) -> None:
+        """An `existing` journal must be whole: SQLite would take a missing or empty file for a new one."""
+        if existing and not (path.is_file() and path.stat().st_size):
+            raise DamagedJournal("it is missing or empty")
         self._db = sqlite3.connect(path, isolation_level=None)
         try:
-            self._db.executescript(f"{_SETTINGS} BEGIN; {_SCHEMA} COMMIT;")
+            self._db.executescript(_SETTINGS)
+            if existing:
+                self._refuse_if_damaged()
+            self._db.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
         except BaseException:
             self._db.close()
             raise
@@ -144,10 +165,12 @@ class Journal:
 
     def keep_success(self, success: Success, pixels: bytes, *, confirmed: bool = True) -> None:
         """An image has at most one confirmed success, and one that waits to be."""
+        self._keep_trusted(success.image)
         row = (*success, confirmed, pixels)
         self._db.execute("INSERT OR REPLACE INTO successes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def drop_success(self, image: int, *, confirmed: bool) -> None:
+        self._keep_trusted(image)
         self._db.execute("DELETE FROM successes WHERE image = ? AND confirmed = ?", (image, confirmed))
 
     def successes(self, *, confirmed: bool = True) -> dict[int, Success]:
@@ -174,6 +197,61 @@ class Journal:
         """The notes of every section that starts with `prefix`, by the rest of its name."""
         names = [name for (name,) in self._db.execute("SELECT section FROM notes GROUP BY 1 ORDER BY min(rowid)")]
         return {name.removeprefix(prefix): self.notes(name) for name in names if name.startswith(prefix)}
+
+    def answers_with(self, label: int) -> int:
+        return int(self._db.execute("SELECT count(*) FROM answers WHERE label = ?", (label,)).fetchone()[0])
+
+    @property
+    def trusted_answers(self) -> int | None:
+        """How many answers there were at the last `trust`, if there has been one."""
+        return self.notes("journal").get("trusted", {}).get("answers")  # type: ignore[no-any-return]
+
+    def untrusted_images(self) -> set[int]:
+        """The images whose success has changed since the last `trust`."""
+        return {image for (image,) in self._db.execute("SELECT image FROM changed_images")}
+
+    def trust(self) -> None:
+        """Make the present state the one that `discard` returns to."""
+        with self.transaction():
+            for table in ("changed_images", "trusted_successes", "trusted_notes"):
+                self._db.execute(f"DELETE FROM {table}")
+            self._db.execute(f"INSERT INTO trusted_notes SELECT * FROM notes WHERE {_DISCARDABLE} ORDER BY rowid")
+            charges = self._db.execute("SELECT coalesce(max(rowid), 0) FROM charges").fetchone()[0]
+            self.note(
+                "journal", {"trusted": {"answers": self.last_answer, "charges": charges, "stages": self.stages()}}
+            )
+
+    def discard(self, own_stages: Collection[str]) -> None:
+        """Forget what was learnt since the last `trust`. Its queries stay charged, under DISCARDED or `own_stages`."""
+        trusted, run = self.notes("journal")["trusted"], self._db.execute
+        with self.transaction():
+            for table in ("answers", "lookup"):
+                run(f"DELETE FROM {table} WHERE number > :answers", trusted)
+            run("DELETE FROM charges WHERE rowid > :charges", trusted)
+            run("DELETE FROM successes WHERE image IN changed_images")
+            run("INSERT INTO successes SELECT * FROM trusted_successes")
+            run(f"DELETE FROM notes WHERE {_DISCARDABLE}")
+            run("INSERT INTO notes SELECT * FROM trusted_notes ORDER BY rowid")
+            self.note("journal", {"indexed": min(self._indexed, trusted["answers"])})
+            for stage, now in self.stages().items():
+                then = StageCount(*trusted["stages"].get(stage, (0, 0, 0)))
+                if stage not in own_stages and now != then:
+                    reserved, answered = now.reserved - then.reserved, now.answered - then.answered
+                    self.count(stage, reserved=-reserved, answered=-answered)
+                    self.count(DISCARDED, reserved=reserved, answered=answered)
+            self._load_recent()
+            self.trust()
+        self.recover()
+
+    def _keep_trusted(self, image: int) -> None:
+        if self._db.execute("INSERT OR IGNORE INTO changed_images VALUES (?)", (image,)).rowcount:
+            self._db.execute("INSERT INTO trusted_successes SELECT * FROM successes WHERE image = ?", (image,))
+
+    def _refuse_if_damaged(self) -> None:
+        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'stages'").fetchone():
+            raise DamagedJournal("it holds no ledger")
+        if self._db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise DamagedJournal("some of its pages are corrupt")
 
     def _load_recent(self) -> None:
         self._indexed: int = self.notes("journal").get("indexed", 0)

@@ -7,14 +7,18 @@ import numpy as np
 
 from feint.answers import Answers
 from feint.errors import BudgetSpent, Stop
-from feint.oracle.courier import Courier
+from feint.oracle.dispatcher import Dispatcher
 from feint.oracle.journal import Journal, StoredAnswer
 from feint.oracle.ledger import Ledger
 from feint.oracle.outputs import OutputReader
-from feint.oracle.purchase import Purchase, Witness, check_time, decode, digests_of, encode
+from feint.oracle.pending import OnAnswers, PendingBatch, check_time, decode, digests_of, encode
 from feint.targets import Target
 from feint.targets.http import Remote
 from feint.threat import Ints, Pixels
+
+
+def _unjudged(*_: object) -> None:
+    pass
 
 
 class Oracle:
@@ -22,13 +26,15 @@ class Oracle:
         self._target, self._journal = target, journal
         self.reader, self.ledger = reader, Ledger(journal, budget)
         self.deadline = math.inf
-        self.witness: Witness = lambda *_: None
-        """Sees every answer. What it writes to the journal is committed together with that answer."""
         self._last_reusable = math.inf
-        self._courier = None
+        self._dispatcher = None
         if isinstance(target, Remote):
             target.classes = target.classes or reader.classes
-            self._courier = Courier(target, self.ledger, journal)
+            self._dispatcher = Dispatcher(target, self.ledger, journal)
+
+    @property
+    def model_name(self) -> str:
+        return self._target.name
 
     @property
     def budget(self) -> int:
@@ -53,27 +59,37 @@ class Oracle:
     def check_time(self) -> None:
         check_time(self.deadline)
 
-    def ask(self, pixels: Pixels, owners: Ints, stage: str, *, afresh: bool = False) -> Answers:
+    def ask(
+        self, pixels: Pixels, owners: Ints, stage: str, *, afresh: bool = False, on_answers: OnAnswers = _unjudged
+    ) -> Answers:
         """Answer every image. When the budget cannot cover them, answer the first ones and raise BudgetSpent."""
         self.check_time()
         digests = digests_of(pixels)
         stored = {} if afresh else self._find(digests, self._last_reusable)
         merging = math.isinf(self._last_reusable) and not afresh
         if not stored and (not merging or len(set(digests)) == len(digests)):
-            return self._buy(pixels, owners, digests, stage)
+            return self._send(pixels, owners, digests, stage, on_answers)
 
         paid = [row for row, digest in enumerate(digests) if digest not in stored]
         if merging:
             paid = sorted({digests[row]: row for row in reversed(paid)}.values())
         paid_digests = [digests[row] for row in paid]
+
+        def pass_on_hits(known: dict[bytes, StoredAnswer]) -> None:
+            """A cache hit may have a new owner, for whom it has not been judged yet."""
+            if free := sorted({row for row, digest in enumerate(digests) if digest in known}.difference(paid)):
+                answers = decode([known[digests[row]] for row in free], self.reader)
+                with self._journal.transaction(flush=False):
+                    on_answers(pixels[free], owners[free], answers, stage)
+
         try:
-            bought = encode(paid_digests, self._buy(pixels[paid], owners[paid], paid_digests, stage))
+            fresh = encode(paid_digests, self._send(pixels[paid], owners[paid], paid_digests, stage, on_answers))
         except Stop:
-            self._show_free(pixels, owners, digests, stored | self._find(paid_digests), paid, stage)
+            pass_on_hits(stored | self._find(paid_digests))
             raise
-        stored |= {answer[0]: answer for answer in bought}
-        self._show_free(pixels, owners, digests, stored, paid, stage)
-        by_row = dict(zip(paid, bought, strict=True))
+        stored |= {answer[0]: answer for answer in fresh}
+        pass_on_hits(stored)
+        by_row = dict(zip(paid, fresh, strict=True))
         return decode([by_row.get(row) or stored[digest] for row, digest in enumerate(digests)], self.reader)
 
     def recall(self, pixels: Pixels) -> tuple[Ints, Answers]:
@@ -91,40 +107,24 @@ class Oracle:
     def _find(self, digests: list[bytes], up_to: float = math.inf) -> dict[bytes, StoredAnswer]:
         return {answer[0]: answer for answer in self._journal.find_answers(digests, up_to)}
 
-    def _show_free(
-        self,
-        pixels: Pixels,
-        owners: Ints,
-        digests: list[bytes],
-        stored: dict[bytes, StoredAnswer],
-        paid: list[int],
-        stage: str,
-    ) -> None:
-        """A cache hit may have a new owner, for whom it has not been judged yet."""
-        free = sorted({row for row, digest in enumerate(digests) if digest in stored}.difference(paid))
-        if free:
-            answers = decode([stored[digests[row]] for row in free], self.reader)
-            with self._journal.transaction(flush=False):
-                self.witness(pixels[free], owners[free], answers, stage)
-
-    def _buy(self, pixels: Pixels, owners: Ints, digests: list[bytes], stage: str) -> Answers:
-        purchase = Purchase(pixels, owners, digests, stage, self._journal, self.reader, self.witness)
+    def _send(self, pixels: Pixels, owners: Ints, digests: list[bytes], stage: str, on_answers: OnAnswers) -> Answers:
+        batch = PendingBatch(pixels, owners, digests, stage, self._journal, self.reader, on_answers)
         try:
-            if self._courier:
-                self._courier.deliver(purchase, self.deadline)
+            if self._dispatcher:
+                self._dispatcher.dispatch(batch, self.deadline)
             else:
-                self._call(purchase)
+                self._call(batch)
         finally:
-            purchase.close()
-        return purchase.answers()
+            batch.close()
+        return batch.answers()
 
-    def _call(self, purchase: Purchase) -> None:
-        start, count = 0, len(purchase.pixels)
+    def _call(self, batch: PendingBatch) -> None:
+        start, count = 0, len(batch.pixels)
         while start < count:
             self.check_time()
             if not self.remaining:
                 raise BudgetSpent
             rows = slice(start, min(count, start + min(self._target.batch_size, self.remaining)))
-            self.ledger.reserve(purchase.owners[rows], purchase.stage)
-            purchase.receive(rows, self._target.predict(purchase.pixels[rows]))
+            self.ledger.reserve(batch.owners[rows], batch.stage)
+            batch.receive(rows, self._target.predict(batch.pixels[rows]))
             start = rows.stop

@@ -12,35 +12,33 @@ from statistics import fmean
 from feint.runs.summary import Row
 
 _DOUBLINGS_SEEN = 2
-_UNSEEN_BREAKS = 0.5
-"""Added for the low end, since a few images can all hold by luck."""
-_FASTEST, _SLOWEST = 1.75, 0.4
-"""How the rate of breaking may change from here on."""
+_FASTEST, _SLOWEST = 3.5, 0.7
+"""How the rate of breaking may change from here on. It mostly grows, since a search takes time to reach any image."""
+_UNSEEN_RATE = 4
+"""Over the queries for each image, a rate that may yet show in a curve that has been flat."""
 
 
 @dataclass(frozen=True)
 class Trend:
-    """`held` images are unbroken, and `late` ones broke in the latest doublings."""
+    """`held` images are unbroken after a mean of `effort` queries, and `late` ones broke in the latest doublings."""
 
     held: int
     late: int
+    effort: float
 
     @classmethod
     def of(cls, rows: Sequence[Row]) -> "Trend":
         efforts = [attack_queries(row) for row in rows if row["status"] == "held"]
-        since = fmean(efforts or [0]) / 2**_DOUBLINGS_SEEN
-        return cls(len(efforts), sum(attack_queries(row) > since for row in rows if row["status"] == "broken"))
+        effort = fmean(efforts or [0])
+        breaks = [attack_queries(row) for row in rows if row["status"] == "broken"]
+        return cls(len(efforts), sum(queries > effort / 2**_DOUBLINGS_SEEN for queries in breaks), effort)
 
     def range_after(self, factor: float) -> tuple[int, int]:
         """The fewest and the most images that may hold after `factor` times the queries."""
-        fewest = self._survivors(factor, self.late + _UNSEEN_BREAKS, _FASTEST)
-        return round(fewest), round(self._survivors(factor, self.late, _SLOWEST))
-
-    def _survivors(self, factor: float, late: float, speed: float) -> float:
-        if not self.held:
-            return 0
-        rate = math.log1p(late / self.held) / _DOUBLINGS_SEEN
-        return self.held * math.exp(-speed * rate * math.log2(factor))
+        seen = math.log1p(self.late / max(1, self.held)) / _DOUBLINGS_SEEN
+        fastest, slowest = _FASTEST * seen + _UNSEEN_RATE / max(1, self.effort), _SLOWEST * seen
+        fewest, most = (round(self.held * math.exp(-rate * math.log2(factor))) for rate in (fastest, slowest))
+        return fewest, most
 
 
 def attack_queries(row: Row) -> int:

@@ -18,6 +18,7 @@ HORIZON = 10
 """A pass must be expected to stand at this many times the budget."""
 STARVED_MEAN, STARVED_MEDIAN = 30, 4
 """Queries for each open image. The median may be lower, since an attack favours the images that look close."""
+_NO_ATTACK = ("clean", "preprocessing", "check", "health", "discarded")
 _MOST_LOST = 0.2
 _CUT_SHORT = {"time": "ran out of time", "interrupt": "was interrupted", "model": "stopped when the model failed"}
 
@@ -36,7 +37,7 @@ class Thoroughness(NamedTuple):
     """How hard the black-box attack tried. An open image has no example or, under `--eps min`, could have a closer."""
 
     queries_per_image: float
-    """All queries after the clean ones, for each attacked image."""
+    """The attack's queries, those for training included, for each attacked image."""
     starved: bool
     """The open images were hardly attacked."""
     cut_short: bool
@@ -56,7 +57,8 @@ def thoroughness(result: Result) -> Thoroughness:
     ample = QUERIES_PER_IMAGE * summary["images"]
     foreseeable = result.complete and not starved and summary["attacked"] and result.data["threat"]["eps"] is not None
     return Thoroughness(
-        queries_per_image=(queries["total"] - queries["by_stage"].get("clean", 0)) / max(1, summary["attacked"]),
+        queries_per_image=(queries["total"] - sum(queries["by_stage"].get(stage, 0) for stage in _NO_ATTACK))
+        / max(1, summary["attacked"]),
         starved=starved,
         cut_short=result.data["stopped"] in _CUT_SHORT,
         forecast=_forecast(result, Trend.of(result.images)) if foreseeable else None,

@@ -49,7 +49,7 @@ class Result:
         if version != FORMAT:
             raise InputError(f"{path} has format {version!r}, from a newer feint; upgrade to open it")
         if fault := find_fault(data):
-            raise InputError(f"{file} is damaged: {fault} is missing or of the wrong kind")
+            raise InputError(f"{file} is damaged: {fault}")
         return cls(Path(path), data)
 
     @property
@@ -80,6 +80,12 @@ class Result:
     @property
     def robust_accuracy(self) -> float | None:
         return self.summary["robust_accuracy"]  # type: ignore[no-any-return]
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether every gate that was asked for passed, or None if there was none."""
+        decisions = [decision for key in ("gate", "baseline") if (decision := self.data.get(key))]
+        return all(decision["passed"] for decision in decisions) if decisions else None
 
     @property
     def report(self) -> Path:
@@ -137,4 +143,4 @@ class Result:
             return None
         policy = f'<!doctype html><meta http-equiv="Content-Security-Policy" content="{_NO_NETWORK}">'
         page = html.escape(policy + self._file(PREVIEW).read_text("utf-8").removeprefix("<!doctype html>"))
-        return f'<iframe sandbox title="feint audit" style="width:100%;height:48rem;border:0" srcdoc="{page}"></iframe>'
+        return f'<iframe sandbox title="feint audit" style="width:100%;height:56rem;border:0" srcdoc="{page}"></iframe>'

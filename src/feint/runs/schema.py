@@ -1,109 +1,182 @@
-"""The parts of `result.json` that readers rely on. A run may come from someone else, so they are checked."""
+"""The parts of `result.json` that readers rely on. A run may come from someone else, so they are checked.
 
-from collections.abc import Callable
-from typing import Any
+A field with a default is one that earlier releases did not write.
+"""
 
-from feint.runs.summary import STATUSES
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
 
 _LARGEST = 10**15
-_Rule = Callable[[Any], bool]
+
+# The bounds also keep out NaN and the infinities, which cannot be drawn or divided.
+_Number = Annotated[float, Meta(gt=-_LARGEST, lt=_LARGEST)]
+_Amount = Annotated[float, Meta(ge=0, lt=_LARGEST)]
+_Count = Annotated[int, Meta(ge=0, lt=_LARGEST)]
+_Side = Annotated[int, Meta(gt=0, lt=_LARGEST)]
+_Interval = tuple[_Amount, _Amount] | None
+
+
+class _Summary(Struct):
+    images: _Count
+    attacked: _Count
+    broken: _Count
+    held: _Count
+    misclassified: _Count
+    skipped: _Count
+    untried: _Count
+    error: _Count
+    clean_accuracy: _Amount | None
+    clean_accuracy_interval: _Interval
+    success_rate: _Amount | None
+    success_rate_interval: _Interval
+    robust_accuracy: _Amount | None
+    robust_accuracy_interval: _Interval
+    median_distance: _Amount | None
+
+
+class _Queries(Struct):
+    budget: _Count
+    total: _Count
+    uncertain: _Count
+    by_stage: dict[str, _Count]
+    declined: _Count = 0
+
+
+class _Threat(Struct):
+    norm: Literal["linf", "l2"]
+    access: Literal["label", "scores"]
+    eps: _Amount | None
+    bound: str
+    target: str | None
+    mask_share: _Amount | None
+
+
+class _Attack(Struct):
+    name: str
+    settings: dict[str, Any]
+
+
+class _Attacker(Struct):
+    pool: _Count
+    surrogates: list[str]
+    pretrained: list[str]
+
+
+class _Model(Struct):
+    name: str
+    digest: str | None
+    classes: _Count
+    class_names: list[str] | None
+    class_numbers: list[_Count] | None = None
+    recognised: bool = True
+
+
+class _Data(Struct):
+    name: str
+    digest: str
+    shape: tuple[Literal[1, 3], _Side, _Side]
+    labelled: bool
+
+
+class _Run(Struct):
+    command: str | None
+    seed: int
+    seconds: _Amount
+    call: str | None = None
+    sample_seed: int = 0
+    report_images: bool = True
+
+
+class _Point(Struct):
+    step: _Number
+    queries: _Count
+
+
+class _Decision(Struct):
+    outcome: Literal["passed", "failed", "inconclusive"]
+    passed: bool
+    reason: str
+
+
+class _Gate(_Decision):
+    fail_under: _Amount
+    mode: Literal["worst", "stated"]
+    settling_budget: _Count | None
+
+
+class _Baseline(_Decision):
+    path: str
+
+
+class _WhiteBox(Struct):
+    robust_accuracy: _Amount | None
+    robust_accuracy_interval: _Interval
+    success_rate: _Amount | None
+    broken: _Count
+    median_distance: _Amount | None
+    only_by_queries: _Count
+    complete: bool
+    attack: str
+    seconds: _Amount
+
+
+class _Row(Struct):
+    id: str
+    status: Literal["broken", "held", "misclassified", "skipped", "untried", "error"]
+    queries: _Count
+    original: str
+    label: _Count | None
+    target: _Count | None
+    clean_answer: _Count | None
+    answer: _Count | None
+    distance: _Amount | None
+    confidence: _Amount | None
+    file: str | None
+    stage: str | None
+    queries_to_break: _Count | None = None
+    total_at_break: _Count | None = None
+    white_box_file: str | None = None
+    white_box_distance: _Amount | None = None
+    white_box_answer: _Count | None = None
+
+
+class _Result(Struct):
+    complete: bool
+    stopped: str
+    summary: _Summary
+    queries: _Queries
+    threat: _Threat
+    attack: _Attack
+    attacker: _Attacker
+    model: _Model
+    data: _Data
+    run: _Run
+    surrogates: list[dict[str, Any]]
+    curves: dict[str, list[_Point]]
+    images: list[_Row]
+    failure: str | None = None
+    gate: _Gate | None = None
+    baseline: _Baseline | None = None
+    white_box: _WhiteBox | None = None
+    white_box_absent: str | None = None
 
 
 def is_number(value: Any) -> bool:
-    """Whether a JSON value can be drawn or divided. NaN and the infinities cannot."""
+    """For the values that an attack adds, which may be anything."""
     return type(value) in (int, float) and abs(value) < _LARGEST
 
 
-def _amount(value: Any) -> bool:
-    return is_number(value) and value >= 0
-
-
-def _count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < _LARGEST
-
-
-def _text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _interval(value: Any) -> bool:
-    return isinstance(value, list) and len(value) == 2 and all(map(_amount, value))
-
-
-def _shape(value: Any) -> bool:
-    return _list_of(_count)(value) and len(value) == 3 and value[0] in (1, 3) and all(value)
-
-
-def _optional(rule: _Rule) -> _Rule:
-    return lambda value: value is None or rule(value)
-
-
-def _list_of(rule: _Rule) -> _Rule:
-    return lambda value: isinstance(value, list) and all(map(rule, value))
-
-
-def _table_of(rule: _Rule) -> _Rule:
-    return lambda value: isinstance(value, dict) and all(map(rule, value.values()))
-
-
-def _point(value: Any) -> bool:
-    return isinstance(value, dict) and is_number(value.get("step")) and _count(value.get("queries"))
-
-
-_SHARES = ("clean_accuracy", "success_rate", "robust_accuracy")
-_ROW = {
-    "id": _text,
-    "status": STATUSES.__contains__,
-    "queries": _count,
-    "original": _text,
-    **dict.fromkeys(("label", "target", "clean_answer", "answer"), _optional(_count)),
-    **dict.fromkeys(("distance", "confidence"), _optional(_amount)),
-    **dict.fromkeys(("file", "stage"), _optional(_text)),
-}
-_EXAMPLE = {"label": _count, "answer": _count, "distance": _amount, "file": _text, "total_at_break": _count}
-_RESULT = {
-    "complete": lambda value: isinstance(value, bool),
-    "stopped": _text,
-    "summary": {
-        **dict.fromkeys(("images", "attacked", *STATUSES), _count),
-        **dict.fromkeys((*_SHARES, "median_distance"), _optional(_amount)),
-        **{f"{share}_interval": _optional(_interval) for share in _SHARES},
-    },
-    "queries": {"budget": _count, "total": _count, "uncertain": _count, "by_stage": _table_of(_count)},
-    "threat": {
-        "norm": ("linf", "l2").__contains__,
-        "access": ("label", "scores").__contains__,
-        "eps": _optional(_amount),
-        "bound": _text,
-        "target": _optional(_text),
-        "mask_share": _optional(_amount),
-    },
-    "attack": {"name": _text, "settings": _table_of(lambda _: True)},
-    "attacker": {"pool": _count, "surrogates": _list_of(_text), "pretrained": _list_of(_text)},
-    "model": {"name": _text, "digest": _optional(_text), "classes": _count, "class_names": _optional(_list_of(_text))},
-    "data": {"name": _text, "digest": _text, "shape": _shape, "labelled": lambda value: isinstance(value, bool)},
-    "run": {"command": _optional(_text), "seed": lambda value: type(value) is int, "seconds": _amount},
-    "surrogates": _list_of(lambda value: isinstance(value, dict)),
-    "curves": _table_of(_list_of(_point)),
-    "images": _list_of(lambda value: isinstance(value, dict)),
-}
-
-
 def find_fault(data: dict[str, Any]) -> str | None:
-    """The name of the first field that is missing or of the wrong kind."""
-    if fault := _fault(data, _RESULT):
-        return fault
-    example = _EXAMPLE if data["threat"]["target"] is None else _EXAMPLE | {"target": _count}
-    for index, row in enumerate(data["images"]):
-        if fault := _fault(row, _ROW) or (row["status"] == "broken" and _fault(row, example)):
-            return f"images[{index}].{fault}"
-    return None
-
-
-def _fault(table: dict[str, Any], rules: dict[str, Any]) -> str | None:
-    for key, rule in rules.items():
-        if key not in table or not (isinstance(table[key], dict) if isinstance(rule, dict) else rule(table[key])):
-            return key
-        if isinstance(rule, dict) and (inner := _fault(table[key], rule)):
-            return f"{key}.{inner}"
+    """What is wrong with the first field that is missing or of the wrong kind."""
+    try:
+        result = msgspec.convert(data, _Result)
+    except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
+        return str(error)
+    of_example = ["label", "answer", "distance", "file", "total_at_break", *["target"] * bool(result.threat.target)]
+    for index, row in enumerate(result.images):
+        needed = of_example * (row.status == "broken") + ["label", "white_box_distance"] * bool(row.white_box_file)
+        if missing := [key for key in needed if getattr(row, key) is None]:
+            return f"An example needs a value - at `$.images[{index}].{missing[0]}`"
     return None

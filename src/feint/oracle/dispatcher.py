@@ -1,4 +1,4 @@
-"""Takes queries to a server: many requests at once, each attempt reserved before it is sent."""
+"""Sends queries to a server: many requests at once, each attempt reserved before it is sent."""
 
 import math
 import queue
@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from feint.errors import BudgetSpent, FeintError, InputError, ModelError, OutOfTime, Stop
 from feint.oracle.journal import Journal
 from feint.oracle.ledger import Ledger
-from feint.oracle.pace import Pace
-from feint.oracle.purchase import Purchase
-from feint.targets.http import Remedy, Remote, RequestFailed, backoff
+from feint.oracle.pending import PendingBatch
+from feint.oracle.rate_limiter import RateLimiter
+from feint.targets.http import Remedy, Remote, RequestFailed, pause_before_retry
 
 MOST_REFUSALS = 32
 """A server that fails on this many requests in a row is broken, whatever it blames."""
@@ -47,21 +47,21 @@ class _Request:
         return [replace(self, rows=slice(first, min(stop, first + size))) for first in range(start, stop, size)]
 
 
-class Courier:
+class Dispatcher:
     """Threads only send and wait. The journal is written by the caller's thread alone."""
 
     def __init__(self, target: Remote, ledger: Ledger, journal: Journal) -> None:
         self._target, self._ledger, self._journal = target, ledger, journal
-        self._pace = Pace(target.server)
+        self._limiter = RateLimiter(target.server)
         self._connections = threading.Semaphore(target.server.concurrency)
         self._largest_answered = self._refusals = 0
         self._called_off = threading.Event()
 
-    def deliver(self, purchase: Purchase, deadline: float) -> None:
-        if not (count := len(purchase.pixels)):
+    def dispatch(self, batch: PendingBatch, deadline: float) -> None:
+        if not (count := len(batch.pixels)):
             return
-        self._purchase = purchase
-        self._waiting = deque(_Request(slice(0, count)).cut(self._pace.share(count)))
+        self._batch = batch
+        self._waiting = deque(_Request(slice(0, count)).cut(self._limiter.share(count)))
         self._flying: set[_Request] = set()
         self._landed: queue.SimpleQueue[tuple[_Request, Outcome]] = queue.SimpleQueue()
         try:
@@ -82,9 +82,9 @@ class Courier:
             raise OutOfTime
         if not self._flying and not self._ledger.remaining:
             raise BudgetSpent
-        if self._wants_more() and not self._pace.wait:
+        if self._wants_more() and not self._limiter.wait:
             self._launch()
-        timeout = max(0, min(self._pace.wait, deadline - time.monotonic())) if self._wants_more() else None
+        timeout = max(0, min(self._limiter.wait, deadline - time.monotonic())) if self._wants_more() else None
         with suppress(queue.Empty):
             self._land(*self._landed.get(timeout=timeout))
             for _ in range(self._let_burst_pass()):
@@ -103,7 +103,7 @@ class Courier:
         return len(self._flying) <= most_flying and self._could_launch()
 
     def _could_launch(self) -> bool:
-        return bool(self._waiting and self._ledger.remaining and len(self._flying) < self._pace.outstanding)
+        return bool(self._waiting and self._ledger.remaining and len(self._flying) < self._limiter.outstanding)
 
     def _launch(self) -> None:
         if not self._flying:
@@ -111,19 +111,19 @@ class Courier:
         launched = []
         try:
             with self._journal.transaction():
-                while self._could_launch() and not self._pace.wait:
+                while self._could_launch() and not self._limiter.wait:
                     request, *rest = self._waiting.popleft().cut(min(self._target.batch_size, self._ledger.remaining))
                     self._waiting.extendleft(reversed(rest))
-                    owners = self._purchase.owners[request.rows]
-                    self._ledger.reserve(owners, self._purchase.stage, retried=len(request) * request.again)
+                    owners = self._batch.owners[request.rows]
+                    self._ledger.reserve(owners, self._batch.stage, retried=len(request) * request.again)
                     self._flying.add(request)
                     launched.append(request)
-                    self._pace.sent()
+                    self._limiter.sent()
         except BaseException:
             self._flying.difference_update(launched)
             raise
         for request in launched:
-            work = (request, self._purchase.pixels[request.rows], self._called_off, self._landed)
+            work = (request, self._batch.pixels[request.rows], self._called_off, self._landed)
             # Daemons, so that a request that hangs does not hold up Ctrl-C.
             threading.Thread(target=self._send, args=work, daemon=True).start()
 
@@ -169,11 +169,11 @@ class Courier:
         if outcome is None or (isinstance(outcome, RequestFailed) and not outcome.reached):
             unsent = len(request) * (request.again and outcome is None)
             with self._journal.transaction(flush=False):
-                self._ledger.release(self._purchase.owners[request.rows], self._purchase.stage, retried=unsent)
+                self._ledger.release(self._batch.owners[request.rows], self._batch.stage, retried=unsent)
         elif not isinstance(outcome, BaseException):
             self._largest_answered, self._refusals = max(self._largest_answered, len(request)), 0
-            self._pace.succeeded()
-            self._purchase.receive(request.rows, outcome)
+            self._limiter.succeeded()
+            self._batch.receive(request.rows, outcome)
 
     def _remedy(self, request: _Request, failure: RequestFailed) -> None:
         remedy, size = failure.remedy, len(request)
@@ -184,7 +184,7 @@ class Courier:
         if remedy == Remedy.NONE or (remedy == Remedy.SHRINK and size == 1) or self._refusals > MOST_REFUSALS:
             raise ModelError(str(failure))
         if remedy != Remedy.REJECTED:
-            self._pace.failed(overloaded=False)
+            self._limiter.failed(overloaded=False)
         if size > 1:
             if remedy == Remedy.SHRINK or size > self._largest_answered:
                 self._target.batch_size = min(self._target.batch_size, max(self._largest_answered, size // 2), size - 1)
@@ -192,7 +192,7 @@ class Courier:
         elif not self._largest_answered and (request.failures or not self._waiting):
             raise InputError(f"{failure}; check --protocol, --layout, --size and --form-field")
         elif remedy == Remedy.REJECTED and self._largest_answered:
-            self._purchase.receive(request.rows, np.ma.masked_array([0.0], True), answered=False)
+            self._batch.receive(request.rows, np.ma.masked_array([0.0], True), answered=False)
         elif not self._largest_answered:
             # Another image tells a wrong request from one bad picture.
             self._waiting.append(replace(request, failures=1))
@@ -200,14 +200,13 @@ class Courier:
         elif request.failures < min(2, self._target.server.retries):
             self._waiting.append(replace(request, failures=request.failures + 1))
         else:
-            self._purchase.receive(request.rows, np.array([np.nan]), answered=False)
+            self._batch.receive(request.rows, np.array([np.nan]), answered=False)
 
     def _retry(self, request: _Request, failure: RequestFailed) -> None:
-        if request.failures > self._target.server.retries:
-            raise ModelError(f"{failure} (tried {request.failures} times)")
-        self._pace.failed(overloaded=True)
+        seconds = pause_before_retry(failure, request.failures, self._target.server.retries)
+        self._limiter.failed(overloaded=True)
         # Everything waits, so that an outage costs the retries of one request and not those of all.
-        self._pace.pause(backoff(request.failures, failure.retry_after))
+        self._limiter.pause(seconds)
         self._waiting.appendleft(request)
 
     def _gather(self, seconds: float) -> None:

@@ -5,19 +5,22 @@ import math
 import numpy as np
 
 from feint.answers import INVALID, Answers
-from feint.oracle import NOBODY, Journal, Oracle
+from feint.oracle import NOBODY, Journal
 from feint.oracle.journal import Success
+from feint.oracle.ledger import Ledger
 from feint.threat import Bools, Ints, Pixels, Threat
 
 
 class Judge:
     """`goals` has each image's class to reach in a targeted run, and otherwise its class to leave."""
 
-    def __init__(self, threat: Threat, originals: Pixels, goals: Ints, oracle: Oracle, journal: Journal) -> None:
-        self._threat, self._originals, self._goals = threat, originals, goals
-        self._oracle, self._journal = oracle, journal
+    def __init__(self, threat: Threat, originals: Pixels, goals: Ints, ledger: Ledger, journal: Journal) -> None:
+        self.threat, self.originals, self._goals = threat, originals, goals
+        self._ledger, self._journal = ledger, journal
         self.latest: list[int] = []
         """The images with a new success, for whoever wants to check them and clear this."""
+        self.accepted = 0
+        """A running count of the answers that were taken for a success, or a closer one."""
         journal.mirror(self._load)
 
     def consider(self, pixels: Pixels, owners: Ints, answers: Answers, stage: str) -> None:
@@ -25,27 +28,27 @@ class Judge:
         owned = owners != NOBODY
         self._flag("tried", self.tried, owners[owned])
         self._flag("errors", self.errors, owners[owned & (answers.labels == INVALID)])
-        wanted = owned & (self._threat.minimise | np.isinf(self.levels[owners]))
+        wanted = owned & (self.threat.minimise | np.isinf(self.levels[owners]))
         rows = np.flatnonzero(wanted & self.fooled(owners, answers))
         if not len(rows):
             return
-        rows = rows[self._threat.allows(self._originals[owners[rows]], pixels[rows])]
-        levels = self._threat.levels_between(self._originals[owners[rows]], pixels[rows])
+        rows = rows[self.threat.allows(self.originals[owners[rows]], pixels[rows])]
+        levels = self.threat.levels_between(self.originals[owners[rows]], pixels[rows])
         for row, distance in zip(rows, levels.tolist(), strict=True):
             image = int(owners[row])
             best = self.unconfirmed.get(image) or self.successes.get(image)
             # At distance 0 the model has contradicted itself, and nothing was attacked.
-            if distance > 0 and (best is None or (self._threat.minimise and distance < best.levels)):
+            if distance > 0 and (best is None or (self.threat.minimise and distance < best.levels)):
                 self._accept(image, pixels[row], answers[row : row + 1], distance, stage)
 
     def fooled(self, images: Ints, answers: Answers) -> Bools:
-        return answers.meet(self._goals[images], self._threat.targeted)
+        return answers.meet(self._goals[images], self.threat.targeted)
 
     def example(self, image: int, *, confirmed: bool = True) -> Pixels:
         pixels = self._journal.example(image, confirmed=confirmed)
-        return np.frombuffer(pixels, np.uint8).reshape(self._originals.shape[1:])
+        return np.frombuffer(pixels, np.uint8).reshape(self.originals.shape[1:])
 
-    def doubt(self) -> None:
+    def mark_random(self) -> None:
         """The model is random: every success, past or future, waits in `unconfirmed` for a `rule`."""
         with self._journal.transaction():
             self._journal.note("model", {"random": True})
@@ -62,12 +65,13 @@ class Judge:
             self._journal.drop_success(image, confirmed=False)
 
     def _accept(self, image: int, pixels: Pixels, answer: Answers, levels: float, stage: str) -> None:
+        self.accepted += 1
         label = int(answer.labels[0])
         confidence = None if answer.scores is None else min(1, math.exp(answer.scores[0, label]))
-        success = Success(image, label, confidence, levels, stage, self._oracle.charges[image], self._oracle.total)
+        success = Success(image, label, confidence, levels, stage, self._ledger.charges[image], self._ledger.total)
         if first := self.successes.get(image):
             success = success._replace(own_queries=first.own_queries, total_queries=first.total_queries)
-        if self.doubting:
+        if self.random_model:
             self._journal.keep_success(success, pixels.tobytes(), confirmed=False)
             self.unconfirmed[image] = success
         else:
@@ -79,16 +83,16 @@ class Judge:
         self.successes[success.image], self.levels[success.image] = success, success.levels
 
     def _load(self) -> None:
-        self.doubting = bool(self._journal.notes("model").get("random"))
+        self.random_model = bool(self._journal.notes("model").get("random"))
         self.successes, self.unconfirmed = self._journal.successes(), self._journal.successes(confirmed=False)
         self.latest = [image for image in self.latest if image in self.successes]
-        self.levels = np.full(len(self._originals), np.inf)
+        self.levels = np.full(len(self.originals), np.inf)
         """The distance of each image's best example, in grey levels."""
         self.levels[list(self.successes)] = [success.levels for success in self.successes.values()]
         self.tried, self.errors = self._flags("tried"), self._flags("errors")
 
     def _flags(self, section: str) -> Bools:
-        flags = np.zeros(len(self._originals), bool)
+        flags = np.zeros(len(self.originals), bool)
         flags[[int(image) for image in self._journal.notes(section)]] = True
         return flags
 

@@ -15,12 +15,13 @@ from feint.oracle.journal import Journal, StoredAnswer
 from feint.oracle.outputs import OutputReader
 from feint.threat import Ints, Pixels
 
-Witness = Callable[[Pixels, Ints, Answers, str], None]
+OnAnswers = Callable[[Pixels, Ints, Answers, str], None]
+"""Takes images, their owners, their answers and the stage. What it writes to the journal is committed with them."""
 
 _ENOUGH_TO_SETTLE = 64
 
 
-class Purchase:
+class PendingBatch:
     """Parts are slices of the images, and may arrive in any order."""
 
     def __init__(
@@ -31,10 +32,10 @@ class Purchase:
         stage: str,
         journal: Journal,
         reader: OutputReader,
-        witness: Witness,
+        on_answers: OnAnswers,
     ) -> None:
         self.pixels, self.owners, self.stage = pixels, owners, stage
-        self._digests, self._journal, self._reader, self._witness = digests, journal, reader, witness
+        self._digests, self._journal, self._reader, self._on_answers = digests, journal, reader, on_answers
         self._parts: dict[int, Answers] = {}
         self._waiting: list[tuple[slice, NDArray[Any], bool]] = []
 
@@ -69,7 +70,7 @@ class Purchase:
             with journal.transaction(flush=False):
                 journal.keep_answers(encode(self._digests[rows], answers))
                 journal.count(self.stage, answered=len(answers) * answered)
-                self._witness(self.pixels[rows], self.owners[rows], answers, self.stage)
+                self._on_answers(self.pixels[rows], self.owners[rows], answers, self.stage)
             self._parts[rows.start] = answers
 
 

@@ -7,7 +7,7 @@ from feint.targets.http import ServerOptions
 _SUCCESSES_TO_WIDEN = 50
 
 
-class Pace:
+class RateLimiter:
     """Narrows by one request at each failure and widens slowly, so it finds what a server can take."""
 
     def __init__(self, server: ServerOptions) -> None:
@@ -22,7 +22,7 @@ class Pace:
         """The requests that may be reserved at once."""
         if not self._trusted:
             return 1
-        # At full pace a second request waits behind each, so that no connection idles while the journal is written.
+        # At full width a second request waits behind each, so that no connection idles while the journal is written.
         return 2 * self._widest if self._width == self._widest and not self._gap else int(self._width)
 
     @property

@@ -19,7 +19,7 @@ _OWN_TO_EACH_RANK = ("surrogates", "device", "store", "_desk", "_watcher")
 
 
 class _OnRankZero:
-    """Stands for a desk or a store, which only rank 0 has. Every rank calls a method, and gets rank 0's outcome."""
+    """Stands for the query service or the store, which only rank 0 has. Each call gives rank 0's outcome."""
 
     def __init__(self, real: object = None) -> None:
         self._real = real
