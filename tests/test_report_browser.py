@@ -21,7 +21,6 @@ FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
-NO_EMULATION = dict.fromkeys(["color_scheme", "reduced_motion", "forced_colors", "contrast"], "null")
 pytestmark = pytest.mark.skipif(BROWSER is None, reason=f"needs {NAMES[0]} on PATH")
 
 CLASSES = ["cat", "dog", "bird", "frog"]
@@ -34,7 +33,9 @@ COMMAND = f"feint audit net.onnx '{FOLDER} 2' --eps 8/255 --budget 6000 --fail-u
 def browser():
     with sync_playwright() as playwright:
         if FIREFOX:
-            yield playwright.firefox.launch(executable_path=BROWSER, channel="moz-firefox")
+            # As in Playwright's Chromium, Back loads a page afresh. Playwright cannot follow a cached one.
+            uncached = {"browser.sessionhistory.max_total_viewers": 0}
+            yield playwright.firefox.launch(executable_path=BROWSER, channel="moz-firefox", firefox_user_prefs=uncached)
         else:
             yield playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
 
@@ -42,7 +43,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A laptop's window, which fails the test on any console message, error, dialog or request beyond the page."""
-    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}, **NO_EMULATION), []
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 800}), []
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda fault: faults.append(fault))
     page.on("request", lambda sent: sent.is_navigation_request() or sent.url.startswith("data:") or faults.append(sent))

@@ -28,7 +28,7 @@ from feint.report.advice import next_steps
 from feint.report.breakdown import by_class, confusions, stages
 from feint.report.cautions import cautions
 from feint.report.charts import Axis, Series, line_chart, round_ticks
-from feint.report.figures import attack_figures, caveat, headline_figures, worst_figure
+from feint.report.figures import attack_figures, caveat, headline_figures
 from feint.report.opening import Opening
 from feint.report.pictures import data_uri
 from feint.report.plots import accuracy_curve, outcome_charts, success_curve, training_charts
@@ -146,10 +146,10 @@ def test_a_share_in_words_is_close_and_at_least_is_true(some, others, at_least):
 
 
 def test_the_white_box_figure_stands_beside_the_black_box_one_or_says_why_not(tmp_path, capsys):
-    _, black, white = headline_figures(result := made_up_run(tmp_path, WEAK))
-    assert (black.value, white.value, worst_figure(result)) == ("80.0%", "20.0%", white)
+    _, black, white = headline_figures(made_up_run(tmp_path, WEAK))
+    assert (black.value, white.value) == ("80.0%", "20.0%")
     result = made_up_run(tmp_path, MIXED, white_box_absent="A server gives no gradients.")
-    assert worst_figure(result).name == "Robust accuracy, black box"
+    assert 'class="worst"' not in page_of(result)
     assert all("A server gives no gradients." in written for written in everywhere(result, capsys))
 
 
@@ -171,17 +171,15 @@ def test_figures_have_their_intervals(tmp_path):
 def test_medians_have_their_intervals(tmp_path):
     rows = {index: {"distance": (index + 1) / 255} for index in range(20)}
     threat = {"eps": None, "bound": "min"}
-    assert worst_figure(made_up_run(tmp_path, ["broken"] * 20, rows=rows, threat=threat))[1:3] == (
-        "10.5/255",
-        "6/255 to 15/255",
-    )
+    whole = made_up_run(tmp_path, ["broken"] * 20, rows=rows, threat=threat)
+    assert headline_figures(whole)[1][1:3] == ("10.5/255", "6/255 to 15/255")
     partly = made_up_run(tmp_path, ["broken"] * 12 + ["held"] * 8, rows=rows, threat=threat)
-    assert worst_figure(partly).interval == "6/255 or more"
+    assert headline_figures(partly)[1].interval == "6/255 or more"
 
 
 def test_without_labels_no_accuracy_is_claimed(tmp_path):
     result = made_up_run(tmp_path, MIXED[:7], data={"labelled": False})
-    assert (worst_figure(result).name, attack_figures(result)[0].name) == ("Stability, black box", "Flip rate")
+    assert (headline_figures(result)[0].name, attack_figures(result)[0].name) == ("Stability, black box", "Flip rate")
     assert summarise(result.images, labelled=False)["clean_accuracy"] is None
     assert "accuracy" not in page_of(result).lower()
 

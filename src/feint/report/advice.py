@@ -5,7 +5,7 @@ from statistics import median_low
 
 from feint.report import outcomes, terms
 from feint.report.cautions import Caution
-from feint.report.text import clipped, counted, percent
+from feint.report.text import clipped, counted
 from feint.report.verdict import doubt, rulings
 from feint.runs import Result
 
@@ -70,13 +70,13 @@ def _exposure(result: Result) -> Iterator[Caution]:
     elif (gap := outcomes.tally(result.images).get("white-box", 0)) >= _WIDE_GAP * attacked:
         yield Caution(
             "weights-matter",
-            f"Keep the weights private: with them, {percent(gap / attacked)} more of the images break.",
+            f"Keep the weights private: with them, {counted(gap, 'more image')} broke.",
             "That only buys time, since more queries or a close copy narrow the gap.",
         )
     if terms.is_bounded(result) and len(broken) >= _WEAK * attacked and result.data["threat"]["access"] == "scores":
         cost = counted(int(median_low(map(outcomes.queries_to_break, broken))), "query", "queries")
         yield Caution(
             "hide-scores",
-            f"Return only the top class: with scores, a typical break took {cost}.",
+            f"Return only the top class: with scores, half of the breaks took {cost} or fewer.",
             "That slows an attacker and stops none. Measure it with --access label.",
         )

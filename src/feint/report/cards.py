@@ -8,7 +8,7 @@ from feint.report.gallery import PAGE, Card, Detail, Gallery, Size, View, fill
 from feint.report.outcomes import Example
 from feint.report.pictures import amplify, data_uri, is_exact
 from feint.report.similarity import ssim
-from feint.report.text import NORMS, clipped, counted, distance, percent
+from feint.report.text import NORMS, clipped, counted, distance, lowered, percent
 from feint.runs import Result
 from feint.runs.summary import Row
 
@@ -67,7 +67,7 @@ def card(result: Result, row: Row, size: Size) -> Card:
             pixels = result.picture(example.file)
             difference, gain = amplify(original, pixels)
             uri = data_uri(pixels, large=large)
-            change = View("Change", data_uri(difference, large=large, is_change=True), f"amplified {gain:.3g} times")
+            change = View("Change", data_uri(difference, large=large, is_change=True), f"amplified ×{gain:.3g}")
             numbers["ssim"] = round(float(ssim(original[None], pixels[None])[0]), 4)
             details.insert(1, Detail("Similarity", f"{numbers['ssim']:.3f} (SSIM, which is 1 for equal images)"))
         views.append(View("Example", uri, example_answer(result, example), "broken"))
@@ -119,7 +119,8 @@ def _details(result: Result, row: Row) -> list[Detail]:
     if row["target"] is not None:
         details.append(Detail("Target", answer_name(result, row["target"])))
     if row["status"] == "broken":
-        details.append(Detail("Found by stage", clipped(row["stage"])))
+        meaning = terms.STAGES.get(row["stage"])
+        details.append(Detail("Found by stage", clipped(row["stage"]) + (f": {lowered(meaning)}" if meaning else "")))
     details.append(file_detail("Original", row["original"]))
     for example in outcomes.examples(row):
         name = f"White-box example, at {distance(example.distance, norm)}" if example.white_box else "Example"

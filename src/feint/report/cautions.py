@@ -101,7 +101,7 @@ def _attack(result: Result) -> Iterator[Caution]:
 def _white_box(result: Result) -> Iterator[Caution]:
     if not (reference := outcomes.reference(result)):
         return
-    if not reference.get("complete", True):
+    if not outcomes.has_finished_reference(result):
         yield Caution(
             "white-box-cut-short",
             "The white-box attack did not finish, so its figure flatters the model.",

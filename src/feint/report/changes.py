@@ -9,7 +9,6 @@ from typing import NamedTuple
 from feint.report import outcomes, terms
 from feint.report.cards import LONGEST_ID, answer_name, example_answer, file_detail
 from feint.report.gallery import PAGE, Card, Detail, Gallery, Size, View, fill
-from feint.report.paired import both_have_references
 from feint.report.pictures import data_uri, is_exact
 from feint.report.text import clipped, distance
 from feint.runs import Result
@@ -39,7 +38,7 @@ class Changes:
     def __init__(self, runs: Mapping[str, Result]) -> None:
         self._runs = runs
         self._first, *others = runs.values()
-        self._white_box = all(both_have_references(self._first, run) for run in others)
+        self._white_box = all(map(outcomes.has_finished_reference, runs.values()))
         later = [{row["id"]: row for row in run.images} for run in others]
         rows = ([row, *(by_id.get(row["id"], row) for by_id in later)] for row in self._first.images)
         found = (Change(one, [self._kind(one[0], row) for row in one[1:]]) for one in rows)

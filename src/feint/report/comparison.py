@@ -142,7 +142,7 @@ def _too_few(measure: Difference) -> str | None:
 def _weakness(run: Result) -> str | None:
     if name := doubt(run):
         return f"is {name.split()[0].lower()}"
-    if (reference := outcomes.reference(run)) and not reference.get("complete", True):
+    if outcomes.reference(run) and not outcomes.has_finished_reference(run):
         return "has an unfinished white-box reference"
     return None if run.summary["attacked"] else "attacked no image"
 

@@ -11,8 +11,6 @@ from feint.report.text import ABSENT, NORMS, as_sentence, counted, distance, per
 from feint.runs import Result
 from feint.runs.summary import is_correct, summarise, wilson_interval
 
-_CLEAN, _BLACK_BOX, _WHITE_BOX = "with no attack", "an attacker who can only query", "one who has the weights too"
-
 
 class Figure(NamedTuple):
     """`interval` is the 95% interval or empty, `basis` says what was counted, and `share` fills a bar."""
@@ -30,7 +28,7 @@ def headline_figures(result: Result) -> list[Figure]:
     found = [_under_attack(result, white_box=False), _under_attack(result, white_box=True)]
     if terms.is_labelled(result):
         correct, count = sum(map(is_correct, result.images)), len(result.images)
-        found.insert(0, _share("Clean accuracy", correct, count, "correct", _CLEAN))
+        found.insert(0, _share("Clean accuracy", correct, count, "correct", "Right, with no attack."))
     return found
 
 
@@ -43,13 +41,8 @@ def attack_figures(result: Result) -> list[Figure]:
         fooled, rate = summary["fooled_surrogates"], summary["conditional_success_rate"] or 0
         meaning = "The same, among images whose example fooled the attacker’s copies."
         found.append(_share("Conditional success", round(rate * fooled), fooled, "broken", meaning))
-    costs, meaning = list(map(outcomes.queries_to_break, rows)), "Half of the attacked images broke within this many."
+    costs, meaning = list(map(outcomes.queries_to_break, rows)), "What it took to break half of the attacked images."
     return [*found, _median("Median queries to break", costs, "{:,.10g}".format, meaning)]
-
-
-def worst_figure(result: Result) -> Figure:
-    """The one to judge the model by."""
-    return _under_attack(result, white_box=bool(outcomes.reference(result)))
 
 
 def caveat(result: Result) -> str:
@@ -74,7 +67,8 @@ def caveat(result: Result) -> str:
 def _under_attack(result: Result, *, white_box: bool) -> Figure:
     norm, bounded = result.data["threat"]["norm"], terms.is_bounded(result)
     name = terms.robust_name(result) if bounded else f"Median {NORMS[norm]} distance"
-    name, meaning = (f"{name}, white box", _WHITE_BOX) if white_box else (f"{name}, black box", _BLACK_BOX)
+    name += ", white box" if white_box else ", black box"
+    meaning = f"{_measured(result)} an attacker who {'has the weights too' if white_box else 'can only query'}."
     if white_box and not outcomes.reference(result):
         return Figure(name, ABSENT, "", _why_no_reference(result), meaning)
     if not bounded:
@@ -82,6 +76,14 @@ def _under_attack(result: Result, *, white_box: bool) -> Figure:
         return _median(name, distances, lambda value: distance(value, norm), meaning)
     judged = [outcomes.outcome(row, white_box=white_box) for row in result.images if row["status"] != "skipped"]
     return _share(name, judged.count("held"), len(judged), "held", meaning)
+
+
+def _measured(result: Result) -> str:
+    if not terms.is_bounded(result):
+        return "The change needed by"
+    if result.data["threat"]["target"] is not None:
+        return "Kept from the target, against"
+    return "Still right, against" if terms.is_labelled(result) else "Unaltered, against"
 
 
 def _why_no_reference(result: Result) -> str:
@@ -98,7 +100,7 @@ def _share(name: str, hits: int, trials: int, verb: str, meaning: str) -> Figure
 def _median(name: str, values: Sequence[float], write: Callable[[float], str], meaning: str) -> Figure:
     """Failures stay in, as infinite values."""
     if not values or math.isinf(middle := median(values)):
-        return Figure(name, ABSENT, "", "no more than half of the images were broken", meaning)
+        return Figure(name, ABSENT, "", "not reached: too few images were broken", meaning)
     interval = ""
     if limits := median_interval(values):
         interval = f"{write(limits[0])} or more" if math.isinf(limits[1]) else " to ".join(map(write, limits))

@@ -27,6 +27,10 @@ def reference(result: Result) -> dict[str, Any] | None:
     return result.data.get("white_box")
 
 
+def has_finished_reference(result: Result) -> bool:
+    return bool((found := reference(result)) and found.get("complete", True))
+
+
 def outcome(row: Row, *, white_box: bool = True) -> str:
     return "white-box" if white_box and row["status"] != "broken" and row.get("white_box_file") else row["status"]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from feint.report import breakdown, cards, comparison, figures, outcomes, provenance, terms, verdict
+from feint.report import breakdown, cards, comparison, outcomes, provenance, terms, verdict
 from feint.report.changes import Changes
 from feint.report.gallery import Gallery
 from feint.report.opening import Opening
@@ -16,6 +16,7 @@ from feint.runs import Result
 from feint.runs.schema import is_number
 
 _MOST_BYTES = 9_000_000
+_LONGEST_COARSE_SIDE = 64
 _MOST_NAMES = 5000
 _SURROGATE_SHARES = ("accuracy", "agreement", "weight")
 
@@ -65,6 +66,7 @@ def comparison_page(results: Sequence[Result], *, pictures: bool) -> str:
         difference=f"They differ in the {joined(differing)}." if differing else "Their recorded settings agree.",
         bounded=terms.is_bounded(results[0]),
         changes=changes,
+        coarse=_is_coarse(results[0]),
         class_names=_class_names(results[0]),
         openings=openings,
         figures=_aligned([{one.name: one for one in (*run.headline_figures, *run.attack_figures)} for run in openings]),
@@ -79,13 +81,18 @@ def _opening(result: Result, pictures: bool) -> dict[str, Any]:
     return {
         "result": result,
         "opening": Opening.of(result),
-        "doubtful": bool(verdict.doubt(result)),
-        "worst": figures.worst_figure(result).name,
+        "coarse": _is_coarse(result),
+        "referenced": outcomes.has_finished_reference(result),
         "bound_meaning": terms.bound_meaning(result),
         "tally": outcomes.tally(result.images),
         "lead_key": lead,
         "lead": cards.card(result, result.images[lead], "large") if pictures and lead is not None else None,
     }
+
+
+def _is_coarse(result: Result) -> bool:
+    """Whether even a card enlarges the images, and should keep their pixels square."""
+    return bool(max(result.data["data"]["shape"][1:]) <= _LONGEST_COARSE_SIDE)
 
 
 def _class_names(result: Result) -> dict[int, str]:

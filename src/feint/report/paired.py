@@ -58,15 +58,11 @@ class Differences(NamedTuple):
     parts: list[Difference]
 
 
-def both_have_references(before: Result, after: Result) -> bool:
-    return all((found := outcomes.reference(run)) and found.get("complete", True) for run in (before, after))
-
-
 def differences(before: Result, after: Result) -> Differences:
     """The runs must be complete, and have the same images, bound and goal."""
     every = pairs(before, after)
     judged = [pair for pair in every if all(row["status"] != "skipped" for row in pair)]
-    white_box, norm = both_have_references(before, after), before.data["threat"]["norm"]
+    white_box, norm = all(map(outcomes.has_finished_reference, (before, after))), before.data["threat"]["norm"]
 
     def robustness(name: str, chosen: _Pairs, white_box: bool) -> Difference:
         if terms.is_bounded(before):

@@ -100,8 +100,8 @@ def bound_meaning(result: Result) -> str:
         return f"{NORMS[threat['norm']]} distance is {distance_meaning(threat['norm'])}."
     if threat["norm"] == "linf":
         levels = Threat("linf", threat["eps"]).radius
-        return f"The bound, {bound(result)}, lets each pixel move by {levels:g} of its {WHITE} levels."
-    return f"The bound, {bound(result)}, limits {distance_meaning('l2')}."
+        return f"The bound lets each pixel move by {levels:g} of its {WHITE} levels."
+    return f"The bound limits {distance_meaning('l2')}."
 
 
 def goal(result: Result) -> str:

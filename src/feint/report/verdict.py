@@ -76,7 +76,7 @@ def effort(result: Result) -> list[str]:
 
 def _finding(result: Result) -> str:
     """The worst that is known. Without a finished white-box attack, it is only the least that can be done."""
-    rows, reference = outcomes.attacked(result.images), outcomes.reference(result)
+    rows = outcomes.attacked(result.images)
     fooled = sum(outcomes.outcome(row) in outcomes.FOOLED for row in rows)
     if result.data["threat"]["target"] is not None:
         deed = f"made the model answer {terms.goal(result)}"
@@ -86,7 +86,7 @@ def _finding(result: Result) -> str:
         if doubt(result):
             return "nothing has fooled the model yet, which shows little"
         return f"no attack {deed} on {'any of ' if len(rows) > 1 else ''}{counted(len(rows), 'image')}"
-    share = images_in(fooled, len(rows), at_least=not (reference and reference.get("complete", True)))
+    share = images_in(fooled, len(rows), at_least=not outcomes.has_finished_reference(result))
     if terms.is_bounded(result):
         return f"{terms.change(result, result.data['threat']['eps'])} {deed} on {share}"
     middle, norm = median(map(outcomes.closest, rows)), result.data["threat"]["norm"]
