@@ -197,7 +197,7 @@ def test_back_restores_the_menus_and_the_cards_together(report, tmp_path):
 
 
 def test_a_comparison_decides_and_shows_every_image_that_differs(comparison):
-    assert comparison.inner_text("h1") == "new is less robust than old."
+    assert comparison.inner_text("h1") == "“new” is less robust than “old”."
     assert "p = 0.0023" in comparison.inner_text("#versions .ruling")
     assert comparison.locator(".differences .status").all_inner_texts() == [
         "really lower",

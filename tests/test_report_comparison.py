@@ -108,14 +108,14 @@ def test_clean_mistakes_are_told_from_robustness_on_the_terminal_too(tmp_path):
     runs = [str(tmp_path / name) for name in ("old", "new")]
     printed = CliRunner().invoke(app, ["report", *runs, "--out", str(tmp_path / "both.html")]).stdout
     said = " ".join(printed.split())
-    assert said.startswith("new is more robust than old.")
+    assert said.startswith("“new” is more robust than “old”. It makes fewer clean mistakes.")
     assert "Clean accuracy went from 80.0% to 100%. Where both are right, robustness did not really change." in said
 
 
 def test_two_attacks_on_one_model_say_nothing_of_its_versions(tmp_path):
     first = made_up_run(tmp_path / "a", OLD)
     second = made_up_run(tmp_path / "b", statuses(held=30, broken=70), attack={"name": "auto"})
-    assert contrasts([first, second])[0].sentence == "The attack in b is stronger than in a."
+    assert contrasts([first, second])[0].sentence == "The attack in “b” is stronger than in “a”."
 
 
 def test_every_image_that_differs_is_listed(tmp_path):
@@ -157,7 +157,7 @@ def test_a_comparison_says_when_it_is_unfair(tmp_path, changes, reason):
     page = write_report(runs, tmp_path / "both.html").read_text()
     assert len(obstacles(runs)) == bool(reason)
     assert ("not comparable" in page) == bool(reason)
-    assert (reason or "b/run differs from a/run by no more than chance.") in page
+    assert (reason or "“b/run” differs from “a/run” by no more than chance.") in page
 
 
 def test_runs_share_their_axes(tmp_path):

@@ -6,6 +6,7 @@ import inspect
 import io
 import json
 import re
+import tarfile
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -160,6 +161,7 @@ def test_a_figure_with_images_missing_is_no_upper_bound(tmp_path, capsys, threat
     result = made_up_run(tmp_path, [*MIXED, status, status], threat=threat)
     assert not any("upper bound" in written for written in everywhere(result, capsys))
     assert threat or "at most 40.0%" in caveat(result)
+    assert threat or headline_figures(result)[1][2:4] == ("", "2 of 10 images held, and 2 had no result")
 
 
 def test_figures_have_their_intervals(tmp_path):
@@ -392,6 +394,20 @@ def test_a_report_never_replaces_another_kind_of_file(tmp_path):
     result = made_up_run(tmp_path, MIXED)
     with pytest.raises(InputError, match=r"ends in \.html"):
         write_report([result], tmp_path / "result.json")
+
+
+def test_runs_of_the_first_release_give_whole_reports(tmp_path, capsys):
+    with tarfile.open(Path(__file__).parent / "released" / "format-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    runs = [feint.Result.load(file.parent) for file in sorted(tmp_path.glob("*/result.json"))]
+    assert len(runs) == 4
+    for run in runs:
+        assert all("no white-box reference" in written for written in everywhere(run, capsys))
+        page = run.report.read_text()
+        assert (page.count("<section"), page.count("<li data-image")) == (4, len(run.images))
+        assert "feint.audit(model, images, labels=labels, pool=pool, attack=" in text_of(page)
+        assert ("What the attacker learnt" in page) == bool(run.data["curves"] or run.data["surrogates"])
+    assert "Is the new version better?" in write_report(runs, tmp_path / "all.html").read_text()
 
 
 def test_a_call_from_python_is_written_without_secrets_or_defaults():

@@ -38,7 +38,7 @@ class Changes:
     def __init__(self, runs: Mapping[str, Result]) -> None:
         self._runs = runs
         self._first, *others = runs.values()
-        self._white_box = all(map(outcomes.has_finished_reference, runs.values()))
+        self.white_box = all(map(outcomes.has_finished_reference, runs.values()))
         later = [{row["id"]: row for row in run.images} for run in others]
         rows = ([row, *(by_id.get(row["id"], row) for by_id in later)] for row in self._first.images)
         found = (Change(one, [self._kind(one[0], row) for row in one[1:]]) for one in rows)
@@ -58,11 +58,11 @@ class Changes:
         return fill(order, list(dict.fromkeys([*order[:PAGE], *in_turn])), self._card, room, pictures=pictures)
 
     def _outcome(self, row: Row) -> str:
-        return outcomes.outcome(row, white_box=self._white_box)
+        return outcomes.outcome(row, white_box=self.white_box)
 
     def _kind(self, before: Row, after: Row) -> Kind | None:
         was, now = self._outcome(before), self._outcome(after)
-        far, near = (outcomes.closest(row, white_box=self._white_box) for row in (before, after))
+        far, near = (outcomes.closest(row, white_box=self.white_box) for row in (before, after))
         if not terms.is_bounded(self._first) and was in outcomes.FOOLED and now in outcomes.FOOLED:
             if not math.isclose(far, near):
                 return Kind("closer", "a closer example", -1) if near < far else Kind("further", "a further example", 1)
@@ -81,7 +81,7 @@ class Changes:
         label = answer_name(self._first, first["label"])
         views, details = [], [Detail("Class", label), file_detail("Original", first["original"])]
         for (name, run), row in zip(self._runs.items(), change.rows, strict=True):
-            if example := outcomes.best_example(run, row, white_box=self._white_box):
+            if example := outcomes.best_example(run, row, white_box=self.white_box):
                 uri = data_uri(run.picture(example.file), large=large) if size else None
                 answer = f"{example_answer(run, example)} at {distance(example.distance, norm)}"
                 views.append(View(name, uri, answer, "broken"))
@@ -98,7 +98,7 @@ class Changes:
             numbers={"label": first["label"]},
             views=views,
             extra=extra,
-            line="",
+            line=f"class {label}",
             file="",
             details=details,
             exact=bool(size) and is_exact(self._first.data["data"]["shape"], large=large),
@@ -109,5 +109,6 @@ def _first_kind(change: Change) -> Kind:
     return next(filter(None, change.kinds))
 
 
-def _order(kind: Kind) -> tuple[int, str]:
-    return (-1, 1, 0).index(kind.direction), kind.key
+def _order(kind: Kind) -> tuple[int, bool, str]:
+    """Losses come first, and of those the images that had held."""
+    return (-1, 1, 0).index(kind.direction), not kind.key.startswith("held"), kind.key

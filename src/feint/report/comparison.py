@@ -35,7 +35,7 @@ _LARGE_DROP = 0.25  # a drop whose interval reaches this far is not put down to 
 
 
 class Contrast(NamedTuple):
-    """A run against the first. `outcome` is `better`, `worse`, `same` or `inconclusive`."""
+    """A run against the first. `outcome` is `better`, `worse`, `same`, `inconclusive`, `stronger` or `weaker`."""
 
     name: str
     outcome: str
@@ -95,25 +95,26 @@ def against_baseline(result: Result, baseline: Result) -> Decision:
 
 
 def _contrast(first_name: str, first: Result, name: str, run: Result) -> Contrast:
-    found = differences(first, run)
-    measure, runs = _deciding(found), [first, run]
-    outcome = {1: "better", 0: "same", -1: "worse"}[measure.direction]
-    evidence = f"{measure}.{_clean_mistakes(found)}"
-    if not _differing(runs, _MODEL) and _differing(runs, _EFFORT):
-        # The model is the same, so this compares attacks, and a starved one is a fair entrant.
-        sentence = f"The attack in {name} is {'weaker' if measure.direction > 0 else 'stronger'} than in {first_name}."
-        if measure.direction:
-            return Contrast(name, "weaker" if measure.direction > 0 else "stronger", sentence, evidence, found)
-    elif faults := [
-        f"{one} {fault}" for one, audit in ((first_name, first), (name, run)) if (fault := _weakness(audit))
-    ]:
-        return Contrast(name, "inconclusive", f"No verdict: {joined(faults)}.", evidence, found)
-    if measure.direction:
-        sentence = f"{name} is {'more' if measure.direction > 0 else 'less'} robust than {first_name}."
+    found, runs, old, new = differences(first, run), [first, run], f"“{first_name}”", f"“{name}”"
+    measure = _deciding(found)
+    direction, evidence = measure.direction, f"{measure}.{_clean_mistakes(found)}"
+    # On one model, different efforts compare attacks, and a starved one is a fair entrant.
+    of_attacks = not _differing(runs, _MODEL) and _differing(runs, _EFFORT)
+    faults = [f"{one} {fault}" for one, audit in ((old, first), (new, run)) if (fault := _weakness(audit))]
+    if faults and not of_attacks:
+        outcome, sentence = "inconclusive", f"No verdict: {joined(faults)}."
+    elif direction and of_attacks:
+        outcome = "weaker" if direction > 0 else "stronger"
+        sentence = f"The attack in {new} is {outcome} than in {old}."
+    elif direction:
+        outcome, degree = ("better", "more") if direction > 0 else ("worse", "less")
+        sentence = f"{new} is {degree} robust than {old}."
     elif lack := _too_few(measure):
-        outcome, sentence, evidence = "inconclusive", f"Too few images to tell {name} from {first_name}.", f"{lack}."
+        outcome, sentence, evidence = "inconclusive", f"Too few images to tell {new} from {old}.", f"{lack}."
     else:
-        sentence = f"{name} differs from {first_name} by no more than chance."
+        outcome, sentence = "same", f"Under attack, {new} differs from {old} by no more than chance."
+    if outcome != "inconclusive" and found.parts and (accuracy := found.parts[0].direction):
+        sentence += f" It makes {'fewer' if accuracy > 0 else 'more'} clean mistakes."
     return Contrast(name, outcome, sentence, evidence, found)
 
 

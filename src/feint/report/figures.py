@@ -75,7 +75,11 @@ def _under_attack(result: Result, *, white_box: bool) -> Figure:
         distances = [outcomes.closest(row, white_box=white_box) for row in outcomes.attacked(result.images)]
         return _median(name, distances, lambda value: distance(value, norm), meaning)
     judged = [outcomes.outcome(row, white_box=white_box) for row in result.images if row["status"] != "skipped"]
-    return _share(name, judged.count("held"), len(judged), "held", meaning)
+    figure = _share(name, judged.count("held"), len(judged), "held", meaning)
+    if unknown := judged.count("untried") + judged.count("error"):
+        # An interval would lend precision to a count that is mostly of what was not done.
+        return figure._replace(interval="", basis=f"{figure.basis}, and {unknown:,} had no result")
+    return figure
 
 
 def _measured(result: Result) -> str:

@@ -81,6 +81,7 @@ def _opening(result: Result, pictures: bool) -> dict[str, Any]:
     return {
         "result": result,
         "opening": Opening.of(result),
+        "doubt": verdict.doubt(result),
         "coarse": _is_coarse(result),
         "referenced": outcomes.has_finished_reference(result),
         "bound_meaning": terms.bound_meaning(result),

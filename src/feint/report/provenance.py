@@ -99,5 +99,5 @@ def _rebuilt_call(result: Result) -> str:
 
 def _written(value: Any, link: str = "=") -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}{link}{inner}" for key, inner in value.items())
+        return ", ".join(f"{key}{link}{inner}" for key, inner in value.items() if inner is not None)
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
