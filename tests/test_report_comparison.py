@@ -33,6 +33,15 @@ def test_the_paired_test_is_exact_and_its_interval_agrees_with_it(gained, lost, 
         assert (low > 0 or high < 0) == (p_value <= 0.05)
 
 
+@pytest.mark.parametrize(("gained", "lost", "pairs"), [(7, 2, 67), (1, 40, 150), (12, 0, 12), (300, 280, 50_000)])
+def test_the_paired_interval_is_the_melded_one(gained, lost, pairs):
+    rng, changed = np.random.default_rng(0), gained + lost
+    lean = 2 * rng.beta(gained, lost + 1, 200_000) - 1
+    shares = [rng.beta(changed + more, max(pairs - changed + 1 - more, 1e-9), 200_000) for more in (0, 1)]
+    expected = min(np.quantile(share * lean, 0.025) for share in shares)
+    assert paired_interval(gained, lost, pairs)[0] == pytest.approx(expected, rel=0.03)
+
+
 def test_the_paired_interval_covers_the_true_difference():
     pairs = 12
     limits = {(up, down): paired_interval(up, down, pairs) for up in range(13) for down in range(13 - up)}

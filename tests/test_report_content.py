@@ -164,6 +164,12 @@ def test_a_figure_with_images_missing_is_no_upper_bound(tmp_path, capsys, threat
     assert threat or headline_figures(result)[1][2:4] == ("", "2 of 10 images held, and 2 had no result")
 
 
+def test_the_white_box_figure_is_the_stored_one(tmp_path):
+    """Its attack may have been through images that the queries never reached."""
+    result = made_up_run(tmp_path, ["white-box", "untried"], white_box={"robust_accuracy": 0.5})
+    assert headline_figures(result)[-1][1:4] == ("50.0%", "9.5% to 90.5%", "1 of 2 images held")
+
+
 def test_figures_have_their_intervals(tmp_path):
     result = made_up_run(tmp_path, ["broken"] * 81 + ["held"] * 182)
     assert attack_figures(result)[0][1:3] == ("30.8%", "25.5% to 36.6%")  # Newcombe's worked example of Wilson's

@@ -58,7 +58,7 @@ def caveat(result: Result) -> str:
     if unknown:
         most = (counts.get("held", 0) + unknown) / (len(result.images) - counts.get("skipped", 0))
         return (
-            f"{counted(unknown, 'image')} without a result {'counts' if unknown == 1 else 'count'} as not having held,"
+            f"The black-box figure counts {counted(unknown, 'image')} with no result as not having held,"
             f" so the true {name.lower()} may be lower or higher. It is at most {percent(most)}."
         )
     return f"{name} found by attack is an upper bound: a stronger attack or more queries may break more."
@@ -69,14 +69,17 @@ def _under_attack(result: Result, *, white_box: bool) -> Figure:
     name = terms.robust_name(result) if bounded else f"Median {NORMS[norm]} distance"
     name += ", white box" if white_box else ", black box"
     meaning = f"{_measured(result)} an attacker who {'has the weights too' if white_box else 'can only query'}."
-    if white_box and not outcomes.reference(result):
+    reference = outcomes.reference(result) if white_box else None
+    if white_box and not reference:
         return Figure(name, ABSENT, "", _why_no_reference(result), meaning)
     if not bounded:
         distances = [outcomes.closest(row, white_box=white_box) for row in outcomes.attacked(result.images)]
         return _median(name, distances, lambda value: distance(value, norm), meaning)
     judged = [outcomes.outcome(row, white_box=white_box) for row in result.images if row["status"] != "skipped"]
-    figure = _share(name, judged.count("held"), len(judged), "held", meaning)
-    if unknown := judged.count("untried") + judged.count("error"):
+    # The reference also vouches for images that the queries never reached.
+    held = round((reference["robust_accuracy"] or 0) * len(judged)) if reference else judged.count("held")
+    figure = _share(name, held, len(judged), "held", meaning)
+    if (unknown := sum(map(judged.count, ("held", "untried", "error"))) - held) > 0:
         # An interval would lend precision to a count that is mostly of what was not done.
         return figure._replace(interval="", basis=f"{figure.basis}, and {unknown:,} had no result")
     return figure
