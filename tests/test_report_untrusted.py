@@ -112,7 +112,17 @@ def places(value, path=()):
 def sound_run(tmp_path_factory):
     curves = {"net": [{"step": 0, "queries": 3, "loss": 1.0}]}
     surrogates = [{"name": "net", "accuracy": 0.5, "agreement": 0.5}]
-    return made_up_run(tmp_path_factory.mktemp("run"), ["broken", "held"], curves=curves, surrogates=surrogates)
+    added = {
+        "baseline": {"path": "old", "outcome": "passed", "passed": True, "reason": "It is no worse."},
+        "attack": {"version": 2, "strategies": ["guided"]},
+        "attacker": {"resembles": "resnet18"},
+        "run": {"call": "feint.audit(model, images)", "sample_seed": 1, "report_images": True},
+        "queries": {"declined": 1},
+        "failure": "It broke.",
+        "white_box_absent": None,
+    }
+    path, statuses = tmp_path_factory.mktemp("run"), ["broken", "white-box", "held"]
+    return made_up_run(path, statuses, curves=curves, surrogates=surrogates, fail_under=0.5, **added)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

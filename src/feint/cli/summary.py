@@ -22,7 +22,7 @@ _IN_JSON = (
 COLOURS = {"passed": "green", "better": "green", "failed": "red", "worse": "red", "inconclusive": "yellow"}
 
 
-def finish_audit(result: Result, *, as_json: bool, fail_under: float | None = None) -> None:
+def finish_audit(result: Result, *, as_json: bool) -> None:
     """Print the summary, and exit with status 1 unless every decision in the result passed."""
     opening = Opening.of(result)
     if as_json:

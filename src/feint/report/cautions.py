@@ -107,7 +107,7 @@ def _white_box(result: Result) -> Iterator[Caution]:
             "The white-box attack did not finish, so its figure flatters the model.",
             "Run the same command to resume.",
         )
-    elif missed := reference.get("only_by_queries"):
+    elif missed := reference["only_by_queries"]:
         yield Caution(
             "masked-gradients",
             f"Queries broke {counted(missed, 'image')} that gradients did not, a sign of masked gradients.",

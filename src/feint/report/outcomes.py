@@ -28,7 +28,7 @@ def reference(result: Result) -> dict[str, Any] | None:
 
 
 def has_finished_reference(result: Result) -> bool:
-    return bool((found := reference(result)) and found.get("complete", True))
+    return bool((found := reference(result)) and found["complete"])
 
 
 def outcome(row: Row, *, white_box: bool = True) -> str:
@@ -46,7 +46,8 @@ def examples(row: Row) -> list[Example]:
     if row["status"] == "broken":
         found.append(Example(row["file"], row["answer"], row["confidence"], row["distance"], False))
     if row.get("white_box_file"):
-        found.append(Example(row["white_box_file"], row.get("white_box_answer"), None, _white_distance(row), True))
+        answer, distance = row.get("white_box_answer"), row["white_box_distance"]
+        found.append(Example(row["white_box_file"], answer, None, distance, True))
     return found
 
 
@@ -67,10 +68,4 @@ def attacked(rows: Iterable[Row]) -> list[Row]:
 
 
 def queries_to_break(row: Row) -> float:
-    count = row.get("queries_to_break")
-    return math.inf if row["status"] != "broken" else count if type(count) is int else row["queries"]
-
-
-def _white_distance(row: Row) -> float:
-    distance = row.get("white_box_distance")
-    return math.inf if distance is None else float(distance)
+    return (row.get("queries_to_break") or row["queries"]) if row["status"] == "broken" else math.inf

@@ -63,7 +63,7 @@ def facts(result: Result) -> dict[str, str]:
         "Attack": attack["name"] + (f", version {attack['version']}" if attack.get("version") else ""),
         "Strategies": _written(attack.get("strategies") or ""),
         "Settings": _written(attack["settings"]),
-        "White-box attack": _written(reference.get("attack") or "") if reference else data.get("white_box_absent"),
+        "White-box attack": reference["attack"] if reference else data.get("white_box_absent"),
         "Gate": gate and f"--fail-under {gate['fail_under']} --gate {gate['mode']}",
         "Budget": counted(result.queries["budget"], "query", "queries"),
         "Seed": str(run["seed"]),

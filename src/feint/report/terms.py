@@ -19,6 +19,7 @@ OUTCOME_MEANINGS = {
 }
 STAGES = {
     "clean": "Asks about each image as it is.",
+    "preprocessing": "Tries other ways to feed the model, to explain poor clean answers.",
     "check": "Asks about known images again, to see that the model still answers alike.",
     "health": "Asks about known images now and then, to see that the model still works.",
     "confirm": "Repeats examples, to rule out luck.",
