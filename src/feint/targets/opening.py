@@ -75,7 +75,7 @@ def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str
     if path := _model_file(model, ".onnx"):
         from feint.targets.onnx_conversion import convert_onnx
 
-        network = convert_onnx(path)
+        network: Network = convert_onnx(path)
     else:
         name, found = _load(model, options)
         if callable(found):
