@@ -56,8 +56,12 @@ def descend(
     project: Callable[[Tensor], Tensor],
     steps: int,
     tick: Callable[[], None] = lambda: None,
+    finished: Callable[[], bool] = lambda: False,
 ) -> Tensor:
     for number in range(steps):
-        points = project(step(points, gradient(points), number))
+        slope = gradient(points)
+        if finished():
+            break
+        points = project(step(points, slope, number))
         tick()
     return points

@@ -28,3 +28,8 @@ def log_odds(logits: Tensor, goals: Tensor, targeted: bool) -> Tensor:
     """A smooth margin. It points the way that cross-entropy does, but never saturates."""
     own, others = _own_and_others(logits, goals)
     return others.logsumexp(1) - own if targeted else own - others.logsumexp(1)
+
+
+def lead_over(logits: Tensor, labels: Tensor, rivals: Tensor) -> Tensor:
+    """The numerator of the targeted DLR loss. Its denominator only undoes a scale, which a steepest step ignores."""
+    return (logits.gather(1, labels[:, None]) - logits.gather(1, rivals[:, None]))[:, 0]
