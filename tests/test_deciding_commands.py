@@ -41,7 +41,15 @@ AUDIT = "audit models.py:model images.npz --attack square --budget 1600"
 def test_an_audit_ends_with_its_summary_and_passes_or_fails_the_gate(feint_command, tmp_path):
     passed = feint_command(f"{AUDIT} --eps 1/255 --out safe --fail-under 0.6")
     assert passed.exit_code == 0
-    for words in ("Gate passed", "Robust accuracy", "Clean accuracy", "67.6% to 100%", "clean 8", "Warning:", "report.html"):
+    for words in (
+        "Gate passed",
+        "Robust accuracy",
+        "Clean accuracy",
+        "67.6% to 100%",
+        "clean 8",
+        "Warning:",
+        "report.html",
+    ):
         assert words in passed.stdout
     assert {"report.html", "images.csv", "summary.md"} <= {file.name for file in (tmp_path / "safe").iterdir()}
 

@@ -1,7 +1,8 @@
 """How many images would still hold after more queries.
 
-An image's clock is its own count of queries. The share of the survivors that breaks while that count doubles changes
-slowly, so the latest doublings are carried on. `benchmarks/calibration.py` measures how well the range holds.
+An image's clock is its own count of queries. The rate at which the survivors break, for each doubling of that count, is
+measured over the latest doublings and carried on.
+`benchmarks/calibration.py` measures how well the range holds.
 """
 
 import math
@@ -12,10 +13,11 @@ from statistics import fmean
 from feint.runs.summary import Row
 
 _DOUBLINGS_SEEN = 2
-_FASTEST, _SLOWEST = 3.5, 0.7
-"""How the rate of breaking may change from here on. It mostly grows, since a search takes time to reach any image."""
-_UNSEEN_RATE = 4
-"""Over the queries for each image, a rate that may yet show in a curve that has been flat."""
+_USUAL_EFFORT = 200
+_SLOWEST, _FASTEST, _FASTEST_WHEN_LATE = 0.5, 2.7, 2
+"""How the rate of breaking may change from here on. It mostly grows, and the more so early in a search."""
+_UNSEEN_RATE = 0.015
+"""What may yet show in a curve that has been flat."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,9 @@ class Trend:
     def range_after(self, factor: float) -> tuple[int, int]:
         """The fewest and the most images that may hold after `factor` times the queries."""
         seen = math.log1p(self.late / max(1, self.held)) / _DOUBLINGS_SEEN
-        fastest, slowest = _FASTEST * seen + _UNSEEN_RATE / max(1, self.effort), _SLOWEST * seen
-        fewest, most = (round(self.held * math.exp(-rate * math.log2(factor))) for rate in (fastest, slowest))
+        earliness = math.sqrt(_USUAL_EFFORT / max(1, self.effort))
+        fastest = max(_FASTEST * earliness, _FASTEST_WHEN_LATE) * seen + _UNSEEN_RATE * earliness**3
+        fewest, most = (round(self.held * math.exp(-rate * math.log2(factor))) for rate in (fastest, _SLOWEST * seen))
         return fewest, most
 
 
