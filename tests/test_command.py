@@ -1,5 +1,7 @@
 """The command as users meet it, in a process of its own."""
 
+import inspect
+import re
 import subprocess
 import sys
 
@@ -10,13 +12,14 @@ from toys import Toy
 
 import feint
 from feint.attacks import ATTACKS, build_attack
-from feint.cli import app
+from feint.cli import app, main
 
 MODEL = """
 import numpy as np
 patterns = np.load({patterns!r})
 def scores(batch): return np.einsum("nchw,kchw->nk", batch - 0.5, patterns)
 def labels(batch): return scores(batch).argmax(1)
+def quits(batch): raise SystemExit(0)
 """
 
 
@@ -101,3 +104,50 @@ def test_ctrl_c_is_not_taken_for_a_failed_gate(monkeypatch):
 
     monkeypatch.setattr("feint.auditing.verify.verify", interrupted)
     assert CliRunner().invoke(app, ["verify", "run", "model.onnx"]).exit_code == 130
+
+
+def test_a_model_that_ends_the_program_neither_passes_nor_fails_the_gate(folder, tmp_path):
+    done = run(folder, f"audit model.py:quits images.npz --fail-under 0.5 --out {tmp_path}")
+    assert done.returncode == 4 and "Traceback" in done.stderr
+
+
+@pytest.mark.parametrize("fault", [ZeroDivisionError, EOFError, MemoryError, SystemExit(1)])
+def test_a_crash_is_not_taken_for_a_failed_gate(monkeypatch, capsys, fault):
+    def crash(*_, **__):
+        raise fault
+
+    monkeypatch.setattr("feint.auditing.verify.verify", crash)
+    assert status_of(monkeypatch, "verify", "run", "model.onnx") == 4
+    assert "crashed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("extra", [(), ("--eps", "\x1b[2J"), ("\x1b]0;title\x07",)])
+def test_an_error_sends_no_escape_to_the_terminal(monkeypatch, capsys, folder, tmp_path, extra):
+    (tmp_path / "images").mkdir()
+    (tmp_path / "images" / "\x1b[2J\x9b1m.png").write_bytes(b"not a picture")
+    line = ("audit", f"{folder}/model.py:scores", tmp_path / "images", "--out", tmp_path / "run", *extra)
+    assert status_of(monkeypatch, *line) == 2
+    said = capsys.readouterr().err
+    assert "\\x1b" in said and said.replace("\n", "").isprintable()
+
+
+def status_of(monkeypatch, *arguments):
+    monkeypatch.setattr(sys, "argv", ["feint", *map(str, arguments)])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    with pytest.raises(SystemExit) as ended:
+        main()
+    return ended.value.code
+
+
+def test_the_options_of_an_audit_are_grouped_by_topic():
+    shown = CliRunner().invoke(app, ["audit", "--help"]).output
+    sections = dict(re.findall(r"^(\w+):\n((?:  .*\n)+)", shown, re.MULTILINE))
+    assert list(sections) == ["Run", "Images", "Threat", "Attacker", "Gates", "Model", "Server", "Help"]
+    assert "--baseline" in sections["Gates"] and "--retries" in sections["Server"]
+
+
+@pytest.mark.parametrize("name", ["audit", "verify", "craft"])
+def test_every_parameter_is_documented(name):
+    function = getattr(feint, name)
+    documented = re.findall(r"^    \**([a-z_]+): ", inspect.getdoc(function), re.MULTILINE)
+    assert sorted(documented) == sorted(inspect.signature(function).parameters)

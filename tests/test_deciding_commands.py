@@ -9,6 +9,7 @@ import toys
 from click.testing import CliRunner
 from made_up_runs import made_up_run, toy_audit
 
+import feint
 from feint.cli import app
 
 MODELS = """
@@ -59,6 +60,49 @@ def test_an_audit_ends_with_its_summary_and_passes_or_fails_the_gate(feint_comma
     assert printed["summary"] == json.loads((tmp_path / "weak/result.json").read_text())["summary"]
     assert "below 90%" in failed.stderr
     assert "base64" not in (tmp_path / "weak/report.html").read_text()
+    assert feint_command("report weak").exit_code == 0
+    assert "base64" not in (tmp_path / "weak/report.html").read_text()
+
+
+def test_a_starved_audit_is_inconclusive_unless_that_is_the_stated_attacker(feint_command):
+    line = "audit models.py:model images.npz --attack square --eps 20/255 --budget 60 --out run --fail-under 0.5"
+    starved = feint_command(line)
+    assert starved.exit_code == 1 and "inconclusive" in starved.stderr and "--budget 1600" in starved.stderr
+    assert feint_command(f"{line} --gate stated").exit_code == 0
+    assert "gate failed" in feint_command(f"{line} --budget 1600").stderr
+
+
+def test_the_gate_judges_what_gradients_find_and_the_queries_missed():
+    options = {"attack": "square", "eps": "20/255", "budget": 60, "fail_under": 0.5, "report_images": False}
+    module, images = toys.Toy().twin(), toys.Toy().images(8)
+    result = feint.audit(module, *images, **options)
+    assert (result.robust_accuracy, result.data["white_box"]["robust_accuracy"]) == (1, 0)
+    assert result.data["gate"]["outcome"] == "failed"
+    skipped = feint.audit(module, *images, white_box=False, **options)
+    assert (skipped.data["white_box"], skipped.data["gate"]["outcome"]) == (None, "inconclusive")
+
+
+def test_a_baseline_is_compared_and_an_unlike_one_is_refused_before_any_query(tmp_path):
+    class Firm(toys.Toy):
+        def logits(self, batch):
+            originals = self.images(40)[0].transpose(0, 3, 1, 2) / 255
+            return super().logits(originals)[np.abs(batch[:, None] - originals).max(axis=(2, 3, 4)).argmin(axis=1)]
+
+    options = {"count": 40, "limit": 24, "attack": "square", "eps": "22/255", "budget": 2400, "report_images": False}
+    earlier, toy = toy_audit(tmp_path / "earlier", toy=Firm(), **options), toys.Toy()
+    with pytest.raises(feint.InputError, match="--sample-seed"):
+        toy_audit(toy=toy, baseline=earlier, seed=1, **options)
+    assert not toy.count and earlier.passed is None
+    result = toy_audit(toy=toy, baseline=tmp_path / "earlier", seed=1, sample_seed=0, **options)
+    assert (result.passed, result.data["baseline"]["outcome"]) == (False, "failed")
+
+
+@pytest.mark.parametrize(
+    "options", [{"fail_under": 60}, {"fail_under": float("nan")}, {"gate": "stated"}, {"gate": "x"}]
+)
+def test_a_meaningless_gate_is_refused(options):
+    with pytest.raises(feint.InputError, match=r"--fail-under|--gate"):
+        toy_audit(**options)
 
 
 def test_verify_exits_1_past_its_threshold_or_when_it_cannot_tell(feint_command, tmp_path):

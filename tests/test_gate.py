@@ -96,7 +96,7 @@ def test_the_stated_attacker_must_have_had_the_budget(tmp_path):
 
 def test_the_white_box_figure_is_judged_unless_the_attacker_is_stated(tmp_path):
     result = run(tmp_path, held=40, others=["white-box"] * 40, reference=True)
-    assert outcomes(result, 0.5) == ["failed", "passed"] and "gradients" in decide(result, 0.5).reason
+    assert outcomes(result, 0.5) == ["failed", "passed"] and "white-box" in decide(result, 0.5).reason
     assert decide(result, 0.3).outcome == "passed"
     result.data["white_box"]["complete"] = False
     assert outcomes(result, 0.3) == ["inconclusive", "passed"]

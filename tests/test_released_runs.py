@@ -29,14 +29,19 @@ def audit(toy, attack, budget, out):
     return feint.audit(toy, *toy.images(4), attack=attack, budget=budget, out=out, **options)
 
 
+def kept(released_rows, rows):
+    """Later releases add keys."""
+    return all(any(old.items() <= new.items() for new in rows) for old in released_rows)
+
+
 @pytest.mark.parametrize("attack", SETTINGS)
 def test_a_released_run_opens_and_extends(released, attack):
     before, toy = feint.Result.load(released / attack), Toy()
     assert "Robust accuracy" in write_report([before]).read_text()
-    assert audit(toy, attack, 160, before.path).images == before.images
+    assert kept(before.images, audit(toy, attack, 160, before.path).images)
     after = audit(toy, attack, 320, before.path)
     assert after.queries["total"] == before.queries["total"] + toy.count > 250
-    assert all(row in after.broken for row in before.broken)
+    assert kept(before.broken, after.broken)
 
 
 @pytest.mark.parametrize("attack", ["square", "hopskipjump"])

@@ -39,12 +39,14 @@ def test_a_killed_run_carries_on(tmp_path):
     assert result["queries"]["total"] - result["queries"]["uncertain"] <= calm.queries["total"] + 4
 
 
-def test_ctrl_c_leaves_a_result(tmp_path):
-    bench = Bench(tmp_path, *SQUARE)
-    done = bench.audit(signalled(signal.SIGINT, 100), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    assert (done.returncode, done.stderr) == (130, "feint: interrupted. The same command carries on from here.\n")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_or_a_request_to_end_leaves_a_result(tmp_path, number):
+    bench = Bench(tmp_path, *SQUARE, "--fail-under", 0.1)
+    done = bench.audit(signalled(number, 100), preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    assert done.returncode == 128 + number
+    assert done.stderr.endswith("feint: interrupted. The same command carries on from here.\n")
     result = bench.checked_result()
-    assert (result["stopped"], result["complete"]) == ("interrupt", False)
+    assert (result["stopped"], result["complete"], result["gate"]["outcome"]) == ("interrupt", False, "inconclusive")
 
 
 def test_a_full_disk_is_one_line_and_carries_on(tmp_path):
@@ -114,8 +116,40 @@ def test_a_changed_callable_is_noticed(tmp_path, output, attack):
 
 def test_a_spent_run_still_notices_another_model(tmp_path):
     assert audit(Toy(), out=tmp_path, budget=200).data["stopped"] == "budget"
-    with pytest.raises(feint.InputError, match="different model"):
-        audit(Toy(seed=5), out=tmp_path, budget=200)
+    other = Toy(seed=5)
+    for _ in range(4):
+        with pytest.raises(feint.InputError, match="different model"):
+            audit(other, out=tmp_path, budget=200)
+    assert audit(Toy(), out=tmp_path, budget=300).complete
+
+
+def test_a_model_that_can_no_longer_be_checked_gets_its_result_but_no_pass(tmp_path):
+    options = {"out": tmp_path, "eps": "2/255", "fail_under": 0.5, "gate": "stated"}
+    results = [audit(Toy(), budget=200, **options) for _ in range(8)]
+    assert [result.passed for result in results[:3]] == [True] * 3 and results[-1].passed is False
+    assert audit(Toy(), budget=results[-1].data["gate"]["settling_budget"], **options).passed
+
+
+def test_a_changed_file_is_refused_without_a_query_unless_it_mends_a_failure(tmp_path):
+    file, options = tmp_path / "model.py", {"out": tmp_path / "run", "eps": "2/255", "budget": 600}
+    code = "import toys\ntoy = toys.Toy()\ndef model(batch): return toy(batch) if toy.count < {} else 1 / 0"
+    file.write_text(code.format(400))
+    with pytest.raises(feint.ModelError):
+        audit(f"{file}:model", **options)
+    file.write_text(code.format(1000))
+    total = audit(f"{file}:model", **options).queries["total"]
+    file.write_text(code.format(2000))
+    with pytest.raises(feint.InputError, match="has changed"):
+        audit(f"{file}:model", **options)
+    file.write_text(code.format(1000))
+    assert audit(f"{file}:model", **options).queries["total"] == total + 2
+
+
+def test_a_surrogate_with_other_weights_is_refused(tmp_path):
+    for _ in range(2):
+        audit(Toy(), out=tmp_path, budget=40, surrogates=[Toy().twin()])
+    with pytest.raises(feint.InputError, match="surrogates' weights"):
+        audit(Toy(), out=tmp_path, budget=40, surrogates=[Toy(seed=3).twin()])
 
 
 def test_a_refused_run_is_replaced_by_the_corrected_one(tmp_path):
@@ -140,11 +174,35 @@ def test_a_foreign_folder_is_left_alone(tmp_path, name):
     assert [file.read_text() for file in tmp_path.iterdir()] == ["{}"]
 
 
-def test_a_damaged_journal_is_named(tmp_path):
+DAMAGE = {
+    "missing": lambda whole, older: None,
+    "empty": lambda whole, older: b"",
+    "foreign": lambda whole, older: b"not a database" * 100,
+    "cut short": lambda whole, older: whole[: len(whole) // 2],
+    "holed": lambda whole, older: whole[:-4096] + bytes(4096),
+    "older": lambda whole, older: older,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_journal_is_refused_and_the_result_stays(tmp_path, damage):
+    journal, toy = RunFolder(tmp_path).journal, Toy()
     audit(Toy(), out=tmp_path, budget=40)
-    RunFolder(tmp_path).journal.write_bytes(b"not a database" * 100)
-    with pytest.raises(feint.InputError, match="damaged"):
+    older = journal.read_bytes()
+    before = audit(Toy(), out=tmp_path, budget=400).data
+    damaged = DAMAGE[damage](journal.read_bytes(), older)
+    journal.unlink() if damaged is None else journal.write_bytes(damaged)
+    for _ in range(2):
+        with pytest.raises(feint.InputError, match="damaged"):
+            audit(toy, out=tmp_path)
+    assert feint.Result.load(tmp_path).data == before and not toy.count
+
+
+def test_a_run_that_died_before_its_journal_was_made_starts(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(RunFolder, "open_journal", lambda _: 1 / 0)
         audit(Toy(), out=tmp_path)
+    assert audit(Toy(), out=tmp_path).complete
 
 
 @pytest.mark.slow

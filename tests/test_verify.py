@@ -68,6 +68,17 @@ def test_a_model_that_never_answers_has_fixed_nothing(run, model, outcome):
     assert (outcomes(found), found.unfixed_share) == ({outcome}, 1)
 
 
+def test_the_right_label_from_a_model_that_misses_the_original_is_no_fix(run):
+    on_examples, originals = retrained(run, lambda _, label: label), run.arrays().originals.transpose(0, 3, 1, 2)
+
+    def backwards(batch):
+        clean = (np.rint(batch * 255)[:, None] == originals).all(axis=(2, 3, 4)).any(axis=1)
+        return (on_examples(batch) + clean) % 4
+
+    found = verify(run, backwards)
+    assert (outcomes(found), found.unfixed_share) == ({"wrong"}, 1)
+
+
 def test_declining_only_the_examples_is_a_fix(run):
     assert outcomes(verify(run, retrained(run, lambda *_: -1))) == {"fixed"}
 

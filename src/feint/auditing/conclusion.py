@@ -11,6 +11,7 @@ from typing import Any
 from feint.answers import ABSTAINED, INVALID
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline
+from feint.auditing.reference import add_reference
 from feint.oracle import Journal
 from feint.report import write_run_reports
 from feint.report.comparison import against_baseline
@@ -62,6 +63,7 @@ def write_result(
         "curves": {name: list(points.values()) for name, points in journal.sections("curve:").items()},
         "images": rows,
     }
+    add_reference(data, plan.target, folder, wanted=plan.white_box)
     data |= _decisions(plan, Result(folder.path, data))
     write_atomically(folder.result, json.dumps(data, indent=1).encode())
     result = Result.load(folder.path)

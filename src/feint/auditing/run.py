@@ -19,6 +19,7 @@ from feint.auditing.plan import Plan
 from feint.auditing.preflight import STAGE as PREPROCESSING
 from feint.auditing.preflight import Baseline, take_baseline
 from feint.auditing.progress import progress_bar
+from feint.auditing.reference import take_reference
 from feint.errors import InputError, ModelError, Stop
 from feint.oracle import Journal, Oracle, OutputReader
 from feint.runs import Result, RunFolder
@@ -69,6 +70,10 @@ class _Run:
             judge = Judge(baseline.threat, plan.images.pixels, baseline.goals, oracle.ledger, journal)
             try:
                 stopped = self._attack(baseline, judge)
+                if plan.white_box:
+                    take_reference(
+                        plan, baseline, self._folder, oracle.reader, broken=judge.successes, random=judge.random_model
+                    )
                 return write_result(plan, baseline, self._folder, journal, judge, stopped)
             except ModelError as failure:
                 self._conclude_early(baseline, judge, "model", str(failure))

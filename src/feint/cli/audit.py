@@ -18,14 +18,14 @@ from feint.errors import FeintError, InputError, ModelError
 from feint.redaction import without_secrets
 
 _TOPICS = {
-    "out": "Run",
-    "labels": "Images",
-    "norm": "Threat",
-    "attack": "Attacker",
-    "fail_under": "Gates",
-    "classes": "Model",
-    "protocol": "Server",
-    "help": "Help",
+    "--out": "Run",
+    "--labels": "Images",
+    "--norm": "Threat",
+    "--attack": "Attacker",
+    "--fail-under": "Gates",
+    "--classes": "Model",
+    "--protocol": "Server",
+    "--help": "Help",
 }
 """Each heading, by the first option under it."""
 
@@ -36,7 +36,7 @@ class _ByTopic(click.Command):
         topic = ""
         for parameter in self.get_params(ctx):
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                topic = _TOPICS.get(str(parameter.name), topic)
+                topic = _TOPICS.get(parameter.opts[0], topic)
                 sections.setdefault(topic, []).append(record)
         for topic, records in sections.items():
             with formatter.section(topic):

@@ -84,13 +84,14 @@ def _weigh(result: Result, least: float, mode: Mode) -> tuple[Decision, int | No
         return Decision("inconclusive", "No image was attacked, so there is nothing to judge."), None
     reference = result.data.get("white_box") if mode == "worst" else None
     rows = [row for row in result.images if not (reference and row.get("white_box_file"))]
-    figure = min(result.summary["robust_accuracy"], reference["robust_accuracy"] if reference else 1)
-    name = _name(result) + (" with the model's own gradients" if figure < result.summary["robust_accuracy"] else "")
+    figure = sum(row["status"] == "held" for row in rows) / _judged(result)
+    gradients_matter = any(row.get("white_box_file") and row["status"] != "broken" for row in result.images)
+    name = _name(result) + (" under the white-box reference" if reference and gradients_matter else "")
 
     # What is broken stays broken, so a failure needs no complete audit.
-    unknown = sum(row["status"] in ("untried", "error") for row in rows) / _judged(result)
-    if not figure + unknown >= least:  # and not `<`, which a threshold of NaN would pass
-        found = f"at most {_percent(figure + unknown)}" if unknown else _percent(figure)
+    most = sum(row["status"] in ("held", "untried", "error") for row in rows) / _judged(result)
+    if not most >= least:  # and not `<`, which a threshold of NaN would pass
+        found = f"at most {_percent(most)}" if most > figure else _percent(figure)
         return Decision("failed", f"{name} is {found}, below {_percent(least)}."), None
 
     doubt = _unfinished(result, reference)

@@ -3,10 +3,13 @@
 A field with a default is one that earlier releases did not write.
 """
 
+from collections import Counter
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+
+from feint.runs.summary import STATUSES
 
 _LARGEST = 10**15
 
@@ -174,6 +177,11 @@ def find_fault(data: dict[str, Any]) -> str | None:
         result = msgspec.convert(data, _Result)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
         return str(error)
+    counts = Counter[str](row.status for row in result.images)
+    if result.summary.images != len(result.images) or any(getattr(result.summary, s) != counts[s] for s in STATUSES):
+        return "The counts differ from the rows - at `$.summary`"
+    if result.summary.images > result.summary.skipped and result.summary.robust_accuracy is None:
+        return "Expected a share - at `$.summary.robust_accuracy`"
     of_example = ["label", "answer", "distance", "file", "total_at_break", *["target"] * bool(result.threat.target)]
     for index, row in enumerate(result.images):
         needed = of_example * (row.status == "broken") + ["label", "white_box_distance"] * bool(row.white_box_file)
