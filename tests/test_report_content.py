@@ -323,7 +323,7 @@ def test_with_many_classes_the_weakest_one_has_its_pairs(tmp_path):
     result = made_up_run(tmp_path, ["broken"] * 2 + (["broken"] * 3 + ["held"]) * 14, classes=20, rows=rows)
     found = confusions(result, by_class(result))
     assert (found.sides, found.of_weakest) == ([], [((0, 1), 2)])
-    assert "label=0&amp;answer=1" in page_of(result)
+    assert re.search("What “0” turns into.*label=0&amp;answer=1", page_of(result), re.DOTALL)
 
 
 def test_training_curves_survive_missing_and_diverged_values(tmp_path):

@@ -78,12 +78,12 @@ def weakest_class(result: Result, classes: Classes) -> str:
     weakest, *_, strongest = classes.ranked
     norm = result.data["threat"]["norm"]
     if not terms.is_bounded(result) and math.isfinite(weakest.median_distance):
-        return f"The weakest class is {weakest.name}, at a median of {distance(weakest.median_distance, norm)}."
+        return f"The weakest class is “{weakest.name}”, at a median of {distance(weakest.median_distance, norm)}."
     if not _failures(weakest.counts):
         return "No class is known to be weak."
     if strongest.weakness[0] == -1:
-        return f"No class holds. The first to fall is {weakest.name}."
-    return f"The weakest class is {weakest.name}: {_failed(weakest)}. In {strongest.name}, {_failed(strongest)}."
+        return f"No class holds. The first to fall is “{weakest.name}”."
+    return f"The weakest class is “{weakest.name}”: {_failed(weakest)}. In “{strongest.name}”, {_failed(strongest)}."
 
 
 def confusions(result: Result, classes: Classes) -> Confusions:

@@ -44,7 +44,7 @@ def _unfinished(result: Result) -> Iterator[Caution]:
         each = f"{effort.queries_per_open_image:.3g}"
         yield Caution(
             "starved",
-            f"The black-box attack was starved: the images still open got {each} queries each, on average.",
+            f"The queries were too few to show much: a mean of {each} for each image that was left to attack.",
             f"Extend the run with --budget {effort.ample_budget}." if effort.ample_budget else "Try another --attack.",
         )
     if summary["untried"]:
