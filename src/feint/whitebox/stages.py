@@ -29,11 +29,10 @@ BOUNDED = (
     Stage(10, soft=False, from_original=True, size=1),
     Stage(20),
     Stage(15, 0.5, (0,), size=1),
-    Stage(15, 0.3, (1, 2), size=1),
-    Stage(15, 0.1, (3, 4, 5, 6, 7, 8), size=1),
-    Stage(50, 0.2, (CLOSEST,)),
-    Stage(100, 0.05, (CLOSEST,), soft=False),
-    Stage(100, 0.03, (CLOSEST, None)),
+    Stage(12, 0.25, (1, 2), size=1),
+    Stage(40, 0.2, (CLOSEST,)),
+    Stage(12, 0.05, (3, 4, 5, 6, 7, 8), size=1),
+    Stage(70, 0.05, (CLOSEST, CLOSEST, None)),
 )
 UNBOUNDED = (
     Stage(40, soft=False, from_original=True, size=1),
