@@ -83,6 +83,7 @@ OLD = statuses(held=60, broken=40)
         # Gradients show a loss that queries miss, and the reverse; one reference alone is no fair measure.
         (statuses(held=99, white_box=1), statuses(held=50, white_box=50), {}, "failed", "white-box robust accuracy"),
         (statuses(white_box=99), statuses(white_box=50, broken=49), {}, "failed", "black-box robust accuracy"),
+        (statuses(white_box=99), statuses(held=60, white_box=9, misclassified=30), {}, "passed", "more robust"),
         (statuses(held=99), statuses(white_box=99), {}, "inconclusive", "only this audit has a white-box figure"),
     ],
 )

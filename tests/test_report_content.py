@@ -42,6 +42,7 @@ from feint.runs.summary import summarise
 MIXED = ["broken"] * 5 + ["held"] * 2 + ["misclassified"]
 UNBOUNDED = {"norm": "l2", "eps": None, "bound": "min"}
 WEAK = ["broken"] * 4 + ["white-box"] * 12 + ["held"] * 4
+PASSED = {"fail_under": 0, "mode": "worst", "outcome": "passed", "passed": True, "reason": "", "settling_budget": None}
 STARVED = {index: {"queries": 3} for index in range(200)}
 
 
@@ -75,6 +76,7 @@ def page_of(result, **options):
         (MIXED, {"threat": {"eps": 0.3, "bound": "0.3"}}, "within L∞ 0.3 (76/255)."),
         (MIXED, {"threat": {"target": "next"}}, "made the model answer the next class on"),
         (MIXED, {"threat": UNBOUNDED}, "(L2 0.0235) fooled the model on half of the images."),
+        (WEAK, {"threat": UNBOUNDED}, "queries broke 4, and the white-box attack came closer on 12."),
         (["broken", "held", "held"], {"threat": UNBOUNDED}, "Changes of any size fooled the model on at least 1 of 3"),
         (MIXED[:7], {"data": {"labelled": False}}, "altered the model’s answer"),
         (MIXED, {"threat": {"mask_share": 0.25}}, "could change 25.0% of the pixels"),
@@ -249,6 +251,8 @@ def test_an_audit_that_was_cut_short_is_not_told_to_raise_its_budget(tmp_path, c
         (WEAK, {}, ["adversarial-training", "weights-matter"]),
         (WEAK, {"attacker": {"resembles": "resnet18"}}, ["adversarial-training", "public-backbone"]),
         (["held"] * 9 + ["broken"], {"fail_under": 0.95}, ["adversarial-training"]),
+        (WEAK, {"gate": PASSED}, ["keep-a-baseline", "weights-matter"]),
+        (WEAK, {"gate": PASSED | {"mode": "stated"}}, ["adversarial-training", "weights-matter"]),
         (["held"] * 9, {}, ["get-a-reference"]),
         (["held"] * 9, {"reference": True}, ["keep-a-baseline"]),
         (["held"] * 9, {"reference": True, "rows": STARVED}, ["finish-the-audit"]),
@@ -313,7 +317,7 @@ def test_a_class_of_one_image_or_of_untried_ones_is_not_called_weakest(tmp_path)
     labels = [0, 1, 1, 2, 2, 2]
     rows = {index: {"label": label, "clean_answer": label} for index, label in enumerate(labels)}
     result = made_up_run(tmp_path, ["broken", "untried", "untried", "broken", "held", "held"], rows=rows)
-    assert [[one.label for one in part] for part in by_class(result)] == [[2, 1], [0]]
+    assert [[one.label for one in part] for part in by_class(result)[:2]] == [[2, 1], [0]]
 
 
 def test_with_many_classes_the_weakest_one_has_its_pairs(tmp_path):

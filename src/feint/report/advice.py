@@ -24,13 +24,15 @@ def _training(result: Result) -> Iterator[Caution]:
     counts, attacked = outcomes.tally(result.images), len(outcomes.attacked(result.images))
     fooled, wrong = counts.get("broken", 0) + counts.get("white-box", 0), counts.get("misclassified", 0)
     failed = any(ruling.outcome == "failed" for ruling in rulings(result))
+    gate = result.data.get("gate")
+    good_enough = gate and gate["passed"] and gate["mode"] == "worst" and not failed
     if not terms.is_bounded(result):
         yield Caution(
             "choose-a-bound",
             "Decide how large a change the model must withstand.",
             "If the median is below that, use adversarial training. To gate a release, audit with that --eps.",
         )
-    elif fooled >= _WEAK * attacked or (failed and fooled >= max(wrong, 1)):
+    elif (fooled >= _WEAK * attacked and not good_enough) or (failed and fooled >= max(wrong, 1)):
         yield Caution(
             "adversarial-training",
             "If attackers can choose its input, retrain the model.",

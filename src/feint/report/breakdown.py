@@ -42,6 +42,8 @@ class Classes(NamedTuple):
 
     ranked: list[ClassRow]
     unranked: list[ClassRow]
+    furthest: float
+    """The largest median distance, which fills a bar."""
 
 
 class Confusions(NamedTuple):
@@ -68,7 +70,8 @@ def by_class(result: Result) -> Classes:
             groups[row["label"]].append(row)
     found = [_class_row(result, label, groups[label]) for label in sorted(groups)]
     ranked = sorted((one for one in found if _is_ranked(one)), key=lambda one: one.weakness)
-    return Classes(ranked, [one for one in found if not _is_ranked(one)])
+    furthest = max(filter(math.isfinite, (one.median_distance for one in found)), default=0) or 1
+    return Classes(ranked, [one for one in found if not _is_ranked(one)], furthest)
 
 
 def weakest_class(result: Result, classes: Classes) -> str:

@@ -33,11 +33,9 @@ def first_cards(result: Result, pictures: bool) -> list[Card]:
 
 
 def showing_order(result: Result) -> list[int]:
-    """Broken images come first, and of those the quickest to break."""
-    places = [
-        (outcomes.OUTCOMES.index(outcomes.outcome(row)), outcomes.queries_to_break(row), at)
-        for at, row in enumerate(result.images)
-    ]
+    """Broken images come first: the quickest to break or, without a bound, the closest."""
+    rank = outcomes.queries_to_break if terms.is_bounded(result) else outcomes.closest
+    places = [(outcomes.OUTCOMES.index(outcomes.outcome(row)), rank(row), at) for at, row in enumerate(result.images)]
     return [at for *_, at in sorted(places)]
 
 

@@ -32,7 +32,9 @@ def cautions(result: Result) -> list[Caution]:
 
 def _unfinished(result: Result) -> Iterator[Caution]:
     summary, stopped = result.summary, result.data["stopped"]
-    failure = as_sentence(clipped(result.data.get("failure") or "the model stopped answering", 400))
+    failure = as_sentence(
+        f"The audit stopped: {clipped(result.data.get('failure') or 'the model gave no answer', 400)}"
+    )
     early = {
         "model": (failure, "Once the model works again, run the same command to resume."),
         "interrupt": ("The audit was interrupted.", "Run the same command to resume."),

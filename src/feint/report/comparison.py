@@ -119,8 +119,8 @@ def _contrast(first_name: str, first: Result, name: str, run: Result) -> Contras
 
 
 def _deciding(found: Differences) -> Difference:
-    """A loss against either attacker counts first, and then a gain."""
-    return min(found.robustness, key=lambda measure: (-1, 1, 0).index(measure.direction))
+    """The white-box figure is the worst known, so the black-box one decides only where that shows no difference."""
+    return next((measure for measure in found.robustness if measure.direction), found.robustness[0])
 
 
 def _clean_mistakes(found: Differences) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from feint.report import outcomes, terms
 from feint.report.inference import median_interval
-from feint.report.text import ABSENT, NORMS, as_sentence, counted, distance, percent
+from feint.report.text import ABSENT, as_sentence, counted, distance, percent
 from feint.runs import Result
 from feint.runs.summary import is_correct, summarise, wilson_interval
 
@@ -41,6 +41,8 @@ def attack_figures(result: Result) -> list[Figure]:
         fooled, rate = summary["fooled_surrogates"], summary["conditional_success_rate"] or 0
         meaning = "The same, among images whose example fooled the attacker’s copies."
         found.append(_share("Conditional success", round(rate * fooled), fooled, "broken", meaning))
+    if result.data["threat"]["bound"] == "min":
+        return found  # the first example may be any distance away, so its cost says nothing
     costs, meaning = list(map(outcomes.queries_to_break, rows)), "What it took to break half of the attacked images."
     return [*found, _median("Median queries to break", costs, "{:,.10g}".format, meaning)]
 
@@ -59,14 +61,14 @@ def caveat(result: Result) -> str:
         most = (counts.get("held", 0) + unknown) / (len(result.images) - counts.get("skipped", 0))
         return (
             f"The black-box figure counts {counted(unknown, 'image')} with no result as not having held,"
-            f" so the true {name.lower()} may be lower or higher. It is at most {percent(most)}."
+            f" so it may err either way. The true {name.lower()} is at most {percent(most)}."
         )
     return f"{name} found by attack is an upper bound: a stronger attack or more queries may break more."
 
 
 def _under_attack(result: Result, *, white_box: bool) -> Figure:
     norm, bounded = result.data["threat"]["norm"], terms.is_bounded(result)
-    name = terms.robust_name(result) if bounded else f"Median {NORMS[norm]} distance"
+    name = terms.robust_name(result) if bounded else "Median distance"
     name += ", white box" if white_box else ", black box"
     meaning = f"{_measured(result)} an attacker who {'has the weights too' if white_box else 'can only query'}."
     reference = outcomes.reference(result) if white_box else None
@@ -87,7 +89,7 @@ def _under_attack(result: Result, *, white_box: bool) -> Figure:
 
 def _measured(result: Result) -> str:
     if not terms.is_bounded(result):
-        return "The change needed by"
+        return "Reached by"
     if result.data["threat"]["target"] is not None:
         return "Kept from the target, against"
     return "Still right, against" if terms.is_labelled(result) else "Unaltered, against"

@@ -98,12 +98,19 @@ def _finding(result: Result) -> str:
 def _circumstances(result: Result) -> str:
     rows, broken = outcomes.attacked(result.images), len(result.broken)
     right = "that the model got right" if terms.is_labelled(result) else "that were attacked"
-    counts = f"Of the {counted(len(rows), 'image')} {right}, queries broke {broken:,}"
-    if outcomes.reference(result):
-        counts += f" and the white-box attack {outcomes.tally(rows).get('white-box', 0):,} more"
+    counts = f"Of the {counted(len(rows), 'image')} {right}, queries broke {_some(broken)}"
     if terms.is_bounded(result):
+        more = _some(outcomes.tally(rows).get("white-box", 0), "no")
+        counts += f" and the white-box attack {more} more" if outcomes.reference(result) else ""
         counts += f", within {terms.bound(result)}"
+    elif outcomes.reference(result):
+        closer = sum(outcomes.closest(row) < outcomes.closest(row, white_box=False) for row in rows)
+        counts += f", and the white-box attack came closer on {_some(closer)}"
     return f"{counts}. The black-box attacker {terms.attacker(result)}."
+
+
+def _some(count: int, zero: str = "none") -> str:
+    return f"{count:,}" if count else zero
 
 
 def _why_not_attacked(result: Result) -> str:
