@@ -236,7 +236,7 @@ def _learnt(nodes: list[_Node], images: str, weights: set[str], constants: dict[
     learnt, preprocessed = set(), {images}
     for node in nodes:
         data = [name for name in node.inputs if name not in constants]
-        if node.operator not in _LAYERS and data and preprocessed.issuperset(data):
+        if node.operator not in (*_LAYERS, "Shape") and data and preprocessed.issuperset(data):
             preprocessed.update(node.outputs)
             continue
         for name in node.inputs[_LEARNT_INPUTS.get(node.operator, slice(0))]:

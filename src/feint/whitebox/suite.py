@@ -16,9 +16,6 @@ from feint.whitebox.descent import Descent, Problem
 from feint.whitebox.findings import Findings
 from feint.whitebox.replica import Replica
 
-_BATCHES_IN_A_GROUP = 2
-"""Images drop out of a descent, and what is left of a group should still fill a batch."""
-
 
 @dataclass
 class Suite:
@@ -52,7 +49,7 @@ class Suite:
             problem = Problem(replica, self.threat, self.originals, goals, self.seed, self.findings, self._offer, tick)
             while due := self.findings.next_stage(self.attacked, broken):
                 number, images = due
-                for group in _groups(images, _BATCHES_IN_A_GROUP * size // len(self.findings.stages[number].rivals)):
+                for group in _groups(images, size // len(self.findings.stages[number].rivals)):
                     Descent(problem, number, group, torch.stack([clean[image] for image in group])).run()
                     for image in group:
                         self.findings.images[image].done.append(number)

@@ -11,6 +11,7 @@ from torch.nn import functional
 from feint.targets.onnx_operators.indexing import last_axis_first
 
 _Sides = list[int] | None
+_SMALLEST_PATCH = 4
 
 
 def _padding(
@@ -44,8 +45,19 @@ def convolution(
     before, after = _padding(x, weight.shape[2:], strides, dilations, pads, auto_pad)
     if before != after:
         x, before = functional.pad(x, last_axis_first(before, after)), [0] * len(before)
+    plain = before == [0, 0] and group == 1 and dilations in (None, [1, 1])
+    if plain and strides and strides == list(weight.shape[2:]) and min(strides) >= _SMALLEST_PATCH:
+        return _embed_patches(x, weight, bias, *strides)
     convolve: Callable[..., Tensor] = getattr(functional, f"conv{len(before)}d")
     return convolve(x, weight, bias, strides or 1, before, dilations or 1, group)
+
+
+def _embed_patches(x: Tensor, weight: Tensor, bias: Tensor | None, height: int, width: int) -> Tensor:
+    """As a matrix product, whose gradient on a CPU is several times quicker than that of the convolution."""
+    rows, columns = x.shape[2] // height, x.shape[3] // width
+    patches = x[:, :, : rows * height, : columns * width].reshape(-1, x.shape[1], rows, height, columns, width)
+    embedded = functional.linear(patches.permute(0, 2, 4, 1, 3, 5).flatten(3), weight.flatten(1), bias)
+    return embedded.permute(0, 3, 1, 2)
 
 
 def _transposed_convolution(
