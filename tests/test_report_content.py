@@ -318,6 +318,8 @@ def test_a_class_of_one_image_or_of_untried_ones_is_not_called_weakest(tmp_path)
     rows = {index: {"label": label, "clean_answer": label} for index, label in enumerate(labels)}
     result = made_up_run(tmp_path, ["broken", "untried", "untried", "broken", "held", "held"], rows=rows)
     assert [[one.label for one in part] for part in by_class(result)[:2]] == [[2, 1], [0]]
+    assert [one.robust_accuracy for one in by_class(result).ranked] == [2 / 3, None]
+    assert "So far the weakest class is “2”: 1 of 3 images failed." in page_of(result)
 
 
 def test_with_many_classes_the_weakest_one_has_its_pairs(tmp_path):

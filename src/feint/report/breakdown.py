@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from feint.report import outcomes, terms
 from feint.report.text import clipped, counted, distance
+from feint.report.verdict import doubt
 from feint.runs import Result
 from feint.runs.summary import Row
 
@@ -26,7 +27,10 @@ class Stage(NamedTuple):
 
 
 class ClassRow(NamedTuple):
-    """`counts` are by outcome, and add up to `images`. The figures count the white-box reference too."""
+    """`counts` are by outcome, and add up to `images`. The figures count the white-box reference too.
+
+    `robust_accuracy` is None while any image lacks a result.
+    """
 
     label: int
     name: str
@@ -86,6 +90,8 @@ def weakest_class(result: Result, classes: Classes) -> str:
         return "No class is known to be weak."
     if strongest.weakness[0] == -1:
         return f"No class holds. The first to fall is “{weakest.name}”."
+    if doubt(result):
+        return f"So far the weakest class is “{weakest.name}”: {_failed(weakest)}."
     return f"The weakest class is “{weakest.name}”: {_failed(weakest)}. In “{strongest.name}”, {_failed(strongest)}."
 
 
@@ -119,7 +125,7 @@ def _class_row(result: Result, label: int, rows: list[Row]) -> ClassRow:
         clipped(result.class_name(label)),
         len(rows),
         counts,
-        counts.get("held", 0) / judged if judged else None,
+        counts.get("held", 0) / judged if judged and not counts.keys() & {"untried", "error"} else None,
         middle,
         weakness if terms.is_bounded(result) else (middle, *weakness),
     )

@@ -88,7 +88,7 @@ def answer_name(result: Result, index: int | None) -> str:
 
 
 def example_answer(result: Result, example: Example) -> str:
-    confidence = "" if example.confidence is None else f", {percent(example.confidence)} sure"
+    confidence = "" if example.confidence is None else f" · {percent(example.confidence)} sure"
     return answer_name(result, example.answer) + confidence
 
 

@@ -7,7 +7,7 @@ from feint.runs import Result
 from feint.threat import WHITE, Threat
 
 BOXES = "Black box means an attacker who can only send queries, and white box one who has the weights too."
-OUTCOME_NAMES = {"white-box": "broken with the weights"}
+OUTCOME_NAMES = {"white-box": "broken with the weights", "error": "in error"}
 OUTCOME_MEANINGS = {
     "broken": "queries alone fooled the model",
     "white-box": "only the white-box attack fooled it",
