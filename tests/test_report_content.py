@@ -88,6 +88,7 @@ def page_of(result, **options):
         (["broken"] * 3, {"rows": STARVED, "threat": UNBOUNDED}, "Starved audit: a change too small to see"),
         (["held"] * 3, {}, "No attack fooled the model on any of 3 images."),
         (["misclassified"] * 2, {}, "no image was attacked. The model got 2 images wrong"),
+        (["skipped", "broken"], {}, "Of the 1 image under attack, queries broke 1"),
         (["skipped"], {}, "The target is the label for 1 image"),
     ],
 )

@@ -97,7 +97,8 @@ def _finding(result: Result) -> str:
 
 def _circumstances(result: Result) -> str:
     rows, broken = outcomes.attacked(result.images), len(result.broken)
-    right = "that the model got right" if terms.is_labelled(result) else "that were attacked"
+    all_that_were_right = terms.is_labelled(result) and not result.summary["skipped"]
+    right = "that the model got right" if all_that_were_right else "under attack"
     counts = f"Of the {counted(len(rows), 'image')} {right}, queries broke {_some(broken)}"
     if terms.is_bounded(result):
         more = _some(outcomes.tally(rows).get("white-box", 0), "no")
