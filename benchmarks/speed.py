@@ -12,6 +12,7 @@ from pathlib import Path
 import speed_learning
 import speed_races
 import speed_scale
+import speed_white_box
 from speed_tables import Sources, markdown
 
 from feint.images.stacking import usable_cores
@@ -24,6 +25,8 @@ PARTS = {
     "carlini-wagner": speed_learning.carlini_wagner,
     "substitute": speed_learning.substitute,
     "craft": speed_learning.craft,
+    "white-box": speed_white_box.beside_torchattacks,
+    "published": speed_white_box.beside_published,
     "scale": speed_scale.image_counts,
     "memory": speed_scale.memory,
 }
@@ -35,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, help="holds SET/test.parquet and SET/pool.parquet; without it, nothing is measured")
-    add("--models", type=Path, help="holds mnist_c.onnx and cifar10_resnet32.onnx")
+    add("--models", type=Path, help="holds the ONNX files that the parts name")
     add("--parts", nargs="+", choices=parts, default=list(PARTS), metavar="PART", help=", ".join(parts))
     add("--results", type=Path, default=Path(__file__).parent / "results" / "speed.json")
     options = parser.parse_args()

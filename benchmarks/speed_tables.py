@@ -25,7 +25,8 @@ class Sources:
 def audit(model: Any, trial: Trial, **options: Any) -> feint.Result:
     case = trial.case
     threat = {"norm": case.norm, "eps": case.eps, "access": case.access, "target": "next" if case.targeted else None}
-    return feint.audit(model, trial.images.transpose(0, 2, 3, 1), trial.labels, progress=False, **threat | options)
+    images = trial.images.transpose(0, 2, 3, 1)
+    return feint.audit(model, images, trial.labels, progress=False, white_box=False, **threat | options)
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:

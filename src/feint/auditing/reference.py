@@ -89,13 +89,14 @@ def add_reference(data: dict[str, Any], target: Target, folder: RunFolder, *, wa
     absent = _absent(cause) if cause else findings.absent
     if not (absent or wanted or findings.images):
         absent = "The white-box reference was skipped, as --no-white-box asks."
-    data["white_box"], data["white_box_absent"] = None if absent else _figures(rows, findings), absent
+    data["white_box"], data["white_box_absent"] = None if absent else _figures(rows, findings, wanted), absent
 
 
-def _figures(rows: list[Row], findings: Findings) -> dict[str, Any]:
+def _figures(rows: list[Row], findings: Findings, wanted: bool) -> dict[str, Any]:
     attacked = [image for image, row in enumerate(rows) if is_correct(row) and row["status"] != "skipped"]
     broken = {image for image in attacked if rows[image]["status"] == "broken"}
-    unfinished = {image for image in attacked if findings.next_stage([image], broken)}
+    # New successes of the queries ask for more descents, but not of a reference that was turned off.
+    unfinished = {image for image in attacked if findings.next_stage([image], broken if wanted else ())}
 
     def worst_case(image: int, row: Row) -> Row:
         distance = min(row["distance"] or math.inf, row["white_box_distance"] or math.inf)

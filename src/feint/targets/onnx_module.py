@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 from torch import Tensor, nn
 
+from feint.targets.failures import cause_of
 from feint.targets.onnx_operators import ON_SIZES, OPERATORS, PLAIN_PARAMETERS
 from feint.targets.onnx_operators.scikit_learn import TENSOR_ATTRIBUTES
 from feint.targets.onnx_operators.sizes import as_sizes, shape_of
@@ -133,8 +134,7 @@ def _apply(node: _Node, values: dict[str, Any], plain_constants: dict[str, Any],
         where = {"device": device} if node.wants_device else {}
         result = OPERATORS[node.operator](*given, **node.attributes, **where)
     except Exception as error:
-        error.add_note(f"in the {node.operator} node {node.name!r}")
-        raise
+        raise RuntimeError(f"in the {node.operator} node {node.name!r}, {cause_of(error)}") from error
     return result if isinstance(result, tuple) else [result]
 
 

@@ -17,7 +17,7 @@ from feint.surrogates.tensors import batch_size, to_pixels
 from feint.threat import WHITE, Ints, Pixels, Threat
 from feint.whitebox.findings import Findings
 from feint.whitebox.replica import Replica
-from feint.whitebox.soft_relu import SoftRelus
+from feint.whitebox.soft_gradients import SoftGradients
 from feint.whitebox.stages import CLOSEST, Stage
 
 _FIRST_SOFTNESS, _LEAST_SOFTNESS = 0.5, 0.01
@@ -117,7 +117,7 @@ class Descent:
     def _evaluate(self, rows: Tensor, points: Tensor, softness: float) -> tuple[Tensor, Tensor]:
         """The gradient of the rows' losses, and the share of their clean margins that is left."""
         goals, rivals = self._goals[rows], self._rivals[rows]
-        with SoftRelus(softness) if self._stage.soft and softness > _LEAST_SOFTNESS else nullcontext():
+        with SoftGradients(softness) if self._stage.soft and softness > _LEAST_SOFTNESS else nullcontext():
             logits = self._problem.replica.module(points.requires_grad_())
         losses = torch.where(rivals == goals, log_odds(logits, goals, self._targeted), lead_over(logits, goals, rivals))
         (gradient,) = torch.autograd.grad(losses.sum(), points)

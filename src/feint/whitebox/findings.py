@@ -1,9 +1,10 @@
 """What the reference has found for each image, kept in the run folder so that no descent is repeated."""
 
-import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from feint.errors import InputError
 from feint.store import write_atomically
@@ -31,6 +32,7 @@ class Findings:
     images: dict[int, Finding] = field(default_factory=dict)
     seconds: float = 0
     absent: str | None = None
+    attack: str = NAME
 
     @property
     def stages(self) -> Sequence[Stage]:
@@ -55,19 +57,16 @@ class Findings:
         return levels is not None and (self.bounded or levels <= 1)
 
     def save(self, path: Path) -> None:
-        images = {image: vars(finding) for image, finding in self.images.items()}
-        content = {"attack": NAME, "seconds": self.seconds, "absent": self.absent, "images": images}
-        write_atomically(path, json.dumps(content).encode())
+        write_atomically(path, msgspec.json.encode(self))
 
     @classmethod
     def load(cls, path: Path, *, bounded: bool) -> "Findings":
-        if not path.exists():
-            return cls(bounded)
         try:
-            saved = json.loads(path.read_bytes())
-            # The examples of another suite still stand, but its stages are not these.
-            afresh: dict[str, list[int]] = {} if saved["attack"] == NAME else {"done": []}
-            images = {int(image): Finding(**finding | afresh) for image, finding in saved["images"].items()}
-            return cls(bounded, images, float(saved["seconds"]), saved["absent"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            findings = msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls(bounded)
+        except msgspec.DecodeError as error:
             raise InputError(f"{path} is damaged; delete it, and the same command finds it all again") from error
+        # The examples of another suite still stand, but its stages are not these.
+        for finding in findings.images.values() if findings.attack != NAME else ():
+            finding.done.clear()
+        findings.attack = NAME
+        return findings

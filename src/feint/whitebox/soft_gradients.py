@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from feint.targets.onnx_operators.arithmetic import straight_through
+
 
 class _SoftRelu(torch.autograd.Function):
     generate_vmap_rule = True
@@ -31,8 +33,11 @@ class _SoftRelu(torch.autograd.Function):
         return (features / (typical * context.width + 1e-30)).sigmoid_().mul_(gradient), None
 
 
-class SoftRelus(TorchFunctionMode):
-    """Inside, a ReLU's gradient is a sigmoid whose `width` is a share of its layer's typical input."""
+class SoftGradients(TorchFunctionMode):
+    """Inside, a ReLU's gradient is a sigmoid whose `width` is a share of its layer's typical input.
+
+    Rounding, as in a defence that reduces the bit depth, has the gradient of the identity.
+    """
 
     def __init__(self, width: float) -> None:
         super().__init__()
@@ -42,6 +47,8 @@ class SoftRelus(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, given: Sequence[Any] = (), named: dict[str, Any] | None = None
     ) -> Any:
         name, named = getattr(function, "__name__", "").removesuffix(".default"), named or {}
+        if name in ("ceil", "floor", "round") and given:
+            return straight_through(lambda values: function(values, *given[1:], **named))(given[0])
         if name not in ("relu", "relu_") or not given:
             return function(*given, **named)
         if name == "relu_" or named.get("inplace"):
