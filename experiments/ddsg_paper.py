@@ -17,7 +17,7 @@ METHODS = {
     "ddsg": "DDSG-GAN",
     "published": "DDSG-GAN, the paper's settings",
     "auto": "`auto`",
-    "white-box": "white-box ceiling",
+    "white-box": "white-box reference",
 }
 """After a slash comes the experiment's recraft."""
 
@@ -63,11 +63,10 @@ def _trained(name: str, target: str, threat: dict, attack: str, queries: Scaled,
 
 
 def _references(case: str, target: str, threat: dict, each: int) -> Iterator[Experiment]:
-    """`auto` with `each` queries an image, and an attack that has the weights."""
+    """`auto` with `each` queries an image, and the white-box reference, whose audit has no budget for an attack."""
     queries = Scaled(40, 200 * (each - 1), 1000 * (each - 1))
     yield _trained(f"{case}-auto", target, threat, "auto", queries, effort=Scaled(0.0001, 1.0, 1.0))
-    options = {**threat, "attack": "transfer", "settings": {"tries": 1, "steps": Scaled(2, 50, 200)}}
-    yield Experiment(f"{case}-white-box", target, Scaled(16, 220, 1100), options, white_box=True)
+    yield Experiment(f"{case}-white-box", target, Scaled(0, 0, 0), {**threat, "attack": "square"}, white_box=True)
 
 
 def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int, preset: str) -> Iterator[Experiment]:

@@ -38,7 +38,7 @@ class Experiment:
     pool: Scaled | int = 0
     recrafts: dict[str, dict[str, Any]] = field(default_factory=dict)
     white_box: bool = False
-    """Whether the attacker is handed the target as a surrogate."""
+    """Whether the record is of the white-box reference, and not of an attack."""
     timed_rounds: bool = False
     pictured: bool = False
 
@@ -66,14 +66,15 @@ def measure(experiment: Experiment, target: Target, scale: str, run: Path, pictu
         out=None if experiment.timed_rounds else run,
         budget=len(images) + at_scale(experiment.queries, scale),
         pool=target.data.attacker_images(pool) if pool else None,
-        surrogates=[target.model] if experiment.white_box else [],
+        white_box=experiment.white_box,
         **at_scale(experiment.options, scale),
     )
-    summary, (examples, originals, _, _) = result.summary, result.arrays()
-    examples, originals = examples.transpose(0, 3, 1, 2), originals.transpose(0, 3, 1, 2)
+    summary, key = result.summary, "white_box_file" if experiment.white_box else "file"
+    broken = [row for row in result.images if row[key]]
+    examples, originals = result.pictures(broken, key), result.pictures(broken, "original")
     lengths = np.linalg.norm((examples / 255 - originals / 255).reshape(len(examples), pixels[0].size), axis=1)
     if experiment.pictured and len(examples):
-        draw_examples(examples, originals, [row["label"] for row in result.broken], target.logits_of(examples), picture)
+        draw_examples(examples, originals, [row["label"] for row in broken], target.logits_of(examples), picture)
     return {
         "scale": scale,
         "hardware": _hardware(),
@@ -83,7 +84,7 @@ def measure(experiment: Experiment, target: Target, scale: str, run: Path, pictu
         "target accuracy": accuracy,
         "images": summary["images"],
         "attacked": summary["attacked"],
-        "broken": summary["broken"],
+        "broken": len(broken),
         "fooled surrogates": summary.get("fooled_surrogates"),
         "both fooled": sum(bool(row.get("fooled_surrogates")) for row in result.broken),
         "median L2": round(float(np.median(lengths)), 3) if len(examples) else None,
