@@ -1,5 +1,9 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+# MLServer 1.7 needs a Python before 3.13, where pip would otherwise fall back to 1.3.5.
+MLSERVER_PYTHON ?= $(firstword $(foreach name,$(PYTHON) python3.12 python3.11,\
+	$(shell $(name) -c 'import sys; sys.version_info < (3, 13) and print(sys.executable)' 2>/dev/null)))
 DATA ?= data
 MODELS ?= $(dir $(DATA:/=))models
 SCALE ?= smoke
@@ -7,23 +11,23 @@ SCALE ?= smoke
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-slow papers bench-strength bench-speed bench-gate bench-gpu
+.PHONY: install demo lint test test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-gate bench-gpu
 
-install: .venv/installed
+install: $(VENV)/installed
 
-.venv/installed: pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable ".[dev]"
+$(VENV)/installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(PIP_ARGS) --editable ".[dev]"
 	touch $@
 
 # MLServer's pins clash with feint's own libraries, so it has its own environment.
 .venv-mlserver/installed:
-	$(PYTHON) -m venv .venv-mlserver
-	.venv-mlserver/bin/pip install --quiet mlserver
+	$(or $(MLSERVER_PYTHON),$(error MLServer's tests need Python 3.11 or 3.12: set MLSERVER_PYTHON)) -m venv .venv-mlserver
+	.venv-mlserver/bin/pip install --quiet "mlserver>=1.7,<1.8"
 	touch $@
 
 # torchattacks pins an old `requests`, so it goes in without its dependencies.
-.venv/peers: .venv/installed
+$(VENV)/peers: $(VENV)/installed
 	$(BIN)/pip install --quiet adversarial-robustness-toolbox foolbox
 	$(BIN)/pip install --quiet --no-deps torchattacks
 	touch $@
@@ -43,13 +47,26 @@ test: lint .venv-mlserver/installed
 test-slow: install .venv-mlserver/installed
 	$(BIN)/pytest -m slow
 
+# `make test` on the newest Python, and with each dependency at its lower bound. GOAL=install only builds them.
+GOAL ?= test
+ENVS ?= .venv
+PYTHON_3_13 ?= python3.13
+
+test-3.13:
+	$(MAKE) $(GOAL) VENV=$(ENVS)-3.13 PYTHON=$(PYTHON_3_13) PIP_ARGS=--no-compile
+
+test-lowest:
+	mkdir -p $(ENVS)-lowest
+	grep -oE '"[a-z][a-z0-9-]*>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(ENVS)-lowest/bounds.txt
+	$(MAKE) $(GOAL) VENV=$(ENVS)-lowest PIP_ARGS="--no-compile --constraint $(ENVS)-lowest/bounds.txt"
+
 papers: install
 	$(BIN)/python -m experiments --data $(DATA) --models $(MODELS) --scale $(SCALE) $(ARGS)
 
-bench-strength: .venv/peers
+bench-strength: $(VENV)/peers
 	$(BIN)/python benchmarks/strength.py --data $(DATA) --models $(MODELS) $(ARGS)
 
-bench-speed: .venv/peers
+bench-speed: $(VENV)/peers
 	$(BIN)/python benchmarks/speed.py --data $(DATA) --models $(MODELS) $(ARGS)
 
 bench-gate: install

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from feint.errors import InputError
-from feint.images import Fit, read_images, read_picture
+from feint.images import Fit, read_images, read_mask, read_picture
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (6, 10, 3), np.uint8)
 
@@ -102,3 +102,31 @@ def test_any_picture_resizes_to_any_size_without_padding(width, height, high, wi
     pixels = read_images([Image.new("L", (width, height), 200)], fit=fit).pixels
     assert pixels.shape == (1, 1, high, wide)
     assert (pixels == 200).all()
+
+
+@pytest.mark.parametrize("unit", [1, 257])
+def test_thirty_two_bits_hold_eight_or_sixteen(tmp_path, unit):
+    image = Image.fromarray(COLOUR[..., 0].astype(np.int32) * unit)
+    np.testing.assert_array_equal(reread(image, tmp_path / "a.tiff", channels=1)[..., 0], COLOUR[..., 0])
+    np.testing.assert_array_equal(read_images([image], fit=Fit()).pixels[0, 0], COLOUR[..., 0])
+
+
+@pytest.mark.parametrize(("kind", "unit"), [(np.uint8, 1), (np.uint16, 257), (np.float32, 1 / 255)])
+def test_white_is_zero_at_any_depth(tmp_path, kind, unit):
+    Image.fromarray((COLOUR[..., 0] * float(unit)).astype(kind)).save(path := tmp_path / "a.tiff")
+    black_is_zero, white_is_zero = (struct.pack("<HHII", 262, 3, 1, value) for value in (1, 0))
+    path.write_bytes(path.read_bytes().replace(black_is_zero, white_is_zero))
+    np.testing.assert_array_equal(read_picture(path, 1)[0], 255 - COLOUR[..., 0])
+
+
+@pytest.mark.parametrize("clear", [(0, 0, 0, 0), (255, 255, 255, 0)])
+@pytest.mark.parametrize("paint", ["white", "red", (255, 255, 255, 90), "black"])
+def test_a_mask_on_a_transparent_layer_frees_what_was_painted(tmp_path, clear, paint):
+    layer = Image.new("RGBA", (4, 4), clear)
+    layer.paste(paint, (0, 0, 4, 1))
+    layer.save(tmp_path / "mask.png")
+    if paint == "black":
+        with pytest.raises(InputError, match="only black and transparent"):
+            read_mask(tmp_path / "mask.png", (3, 4, 4))
+    else:
+        assert read_mask(tmp_path / "mask.png", (3, 4, 4)).sum(axis=1).tolist() == [4, 0, 0, 0]

@@ -103,3 +103,39 @@ def test_any_numbers_give_a_class_only_when_they_are_sound(data, kind):
         sound = answers.labels >= 0
         assert np.isnan(answers.scores[~sound & (answers.labels != TIED)]).all()
         assert (answers.scores[sound, answers.labels[sound]] >= answers.scores[sound].max(axis=1) - 1e-6).all()
+
+
+@pytest.mark.parametrize("classes", [3, 1000])
+@pytest.mark.parametrize(
+    ("unit", "zero", "kind"),
+    [(256, -128, np.int8), (256, 0, np.uint8), (255, 0, float), (100, 0, int), (32768, 0, np.int16), (256, None, "f")],
+)
+def test_quantised_probabilities_are_probabilities(classes, unit, zero, kind):
+    shares = softmax(np.random.default_rng(0).normal(0, 1 if classes == 3 else 2.5, (20, classes)))
+    levels = (shares * unit).round().clip(0, unit - 1)
+    output = (levels / unit if zero is None else levels + zero).astype(kind)
+    reader = OutputReader()
+    found = np.exp(reader.read(output, 20).scores)
+    assert reader.kind == "probabilities"
+    np.testing.assert_allclose(found, shares, atol=0.01)
+
+
+def test_quantised_logits_stay_logits_and_a_quantised_sigmoid_is_no_label():
+    np.testing.assert_allclose(read(np.int8(LOGITS * 4)).scores, np.log(softmax(LOGITS * 4)), atol=1e-4)
+    for output in (np.int8([[-120], [-1], [90]]), np.uint8([[8], [127], [218]])):
+        np.testing.assert_allclose(np.exp(read(output).scores[:, 1]), np.array([8, 127, 218]) / 256, atol=1e-6)
+
+
+def test_independent_sigmoids_are_refused_unless_the_highest_is_the_answer():
+    sigmoids = 1 / (1 + np.exp(-np.tile(LOGITS, (2, 1))))
+    with pytest.raises(InputError, match="multi-label"):
+        read(sigmoids)
+    np.testing.assert_allclose(read(sigmoids, takes_top_sigmoid=True).scores[:2], np.log(softmax(LOGITS)), atol=1e-4)
+
+
+@pytest.mark.parametrize("access", ["label", "scores"])
+@pytest.mark.parametrize("output", [[[0.4, 0.4, 0.2], [0.41, 0.4, 0.19]], [[3, 3, -1], [3, 2, -1]]])
+def test_a_tie_for_the_top_score_meets_no_goal(output, access):
+    answers = read(output, access=access)
+    assert answers.labels.tolist() == [TIED, 0]
+    assert answers.meet(1, targeted=False).tolist() == answers.meet(0, targeted=True).tolist() == [False, True]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
+from feint.auditing.options import fit_for_run
 from feint.errors import InputError
 from feint.images import Fit, read_images
 from feint.targets import ModelOptions, open_surrogate, open_target
@@ -37,10 +38,21 @@ def save_timm(folder, **preprocessing):
     return net(timm.data.create_transform(**timm.data.resolve_model_data_config(net))(PHOTO)[None]).detach()
 
 
-@pytest.mark.parametrize("crop_mode", ["center", "squash"])
-def test_a_timm_folder_answers_as_timm_does(tmp_path, crop_mode):
-    expected = save_timm(tmp_path, crop_mode=crop_mode)
+@pytest.mark.parametrize(
+    ("crop_mode", "crop_pct"), [("center", 0.8), ("squash", 0.8), ("border", 0.9), ("center", 1.15)]
+)
+def test_a_timm_folder_answers_as_timm_does(tmp_path, crop_mode, crop_pct):
+    expected = save_timm(tmp_path, crop_mode=crop_mode, crop_pct=crop_pct)
     np.testing.assert_allclose(ask(f"timm:{tmp_path}"), expected, atol=1e-5)
+
+
+def test_a_run_keeps_the_way_that_its_images_were_resized(tmp_path):
+    save_timm(tmp_path / "model", crop_pct=1.15)
+    fit = open_target(f"timm:{tmp_path}/model", OFFLINE).fit
+    assert fit.library and fit_for_run(fit, None) == fit_for_run(fit, tmp_path) == fit
+    for identity, library in (({}, None), ({"resizing": "by the model's library"}, fit.library)):
+        (tmp_path / "run.json").write_text(json.dumps({"refused": False, "identity": identity}))
+        assert fit_for_run(fit, tmp_path).library == library
 
 
 def test_a_hub_surrogate_takes_other_sizes_and_grey(tmp_path):
@@ -98,6 +110,8 @@ def save_transformers(folder, processor="ViTImageProcessor", head=True, **prepro
         ("ViTImageProcessor", {"size": {"height": 32, "width": 32}, "image_mean": [0.2, 0.4, 0.6]}),
         ("ConvNextImageProcessor", {"size": {"shortest_edge": 32}, "crop_pct": 0.8}),
         ("DeiTImageProcessor", {"size": {"height": 40, "width": 40}, "crop_size": {"height": 32, "width": 32}}),
+        ("LevitImageProcessor", {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}),
+        ("PerceiverImageProcessor", {"size": {"height": 32, "width": 32}, "crop_size": {"height": 40, "width": 40}}),
         ("MobileViTImageProcessor", {"size": {"shortest_edge": 38}, "crop_size": {"height": 32, "width": 32}}),
     ],
 )
@@ -108,7 +122,13 @@ def test_a_transformers_folder_answers_as_transformers_does(tmp_path, processor,
 
 
 @pytest.mark.slow
-def test_a_backbone_and_remote_code_are_refused(tmp_path):
+def test_several_tags_a_backbone_and_remote_code_are_refused(tmp_path):
+    save_transformers(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text()) | {"problem_type": "multi_label_classification"}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="multi-label"):
+        open_target(f"hf:{tmp_path}", OFFLINE)
+    assert open_target(f"hf:{tmp_path}", ModelOptions(output="dog")).audited_names == ["not dog", "dog"]
     save_transformers(tmp_path, head=False)
     with pytest.raises(InputError, match="no trained image classifier"):
         open_target(f"hf:{tmp_path}", OFFLINE)

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 
-_START = re.compile(r"\s*(--[\w-]+=)?\s*([\w+.-]*:?//+|https?:/?)?", re.IGNORECASE)
+_START = re.compile(r"\s*(--[\w-]+=)?\s*([\w+.-]*:?//+|(?!hf:|timm:)[a-z]{2,}:/|https?[:/](?=.*[@?]))?", re.IGNORECASE)
 # Without a scheme, only a password or a query marks a URL. `hf:owner/name@main` and `icon@2x.png` have neither.
 _SECRET_PART = re.compile(r"^(?!hf:|timm:|[a-z]:[/\\])[^/\\:]*:.*@|^[^/\\]+@[^/\\]+(/|:\d)|[?&][^/\\]*=|/.*\?", re.I)
-_HOST = re.compile(r"(\[[^]]*\]|[^:/?#@]*)(:\d*)?(?=[/?#]|$)")
+_HOST = re.compile(r"(\[[^]]*\]|[^:/?#@]+)(:\d*)?(?=[/?#]|$)")
 
 
 def public_url(url: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,13 +16,20 @@ from feint.threat import WHITE, Bools, Ints, Pixels
 PREPROCESSING_OPTIONS = "--scale, --mean, --std, --channel-order and --layout"
 _ENOUGH_IMAGES = 20
 """Fewer may be all of one class, or mostly misclassified, by chance."""
-_SIGNIFICANCE = 0.02
-_LEAST_GAIN = 0.03
+_SIGNIFICANCE = 0.04
+_LEAST_GAIN, _ABOUT_AS_WELL = 0.03, 0.05
 _MOST_MISTAKES, _MOST_IMAGES = 32, 256
 """Of the sample on which a convention is compared."""
 _SCREENED, _CHUNK = 8, 8
 _FLAT_SCORES = 0.5
 """A working model's log-probabilities differ between images by more than this."""
+
+
+class Improvement(NamedTuple):
+    convention: Convention
+    rows: Ints
+    gain: float
+    """In accuracy, on those rows."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,10 @@ class Diagnosis:
         symptom = _no_better_than_guessing(labels, self.clean.labels, self.classes)
         if not symptom and correct.mean() >= self.good_accuracy:
             return
+        if symptom and len(labels) >= _ENOUGH_IMAGES and _agreement_in_any_order(labels, self.clean.labels) > 0.8:
+            raise InputError(
+                f"{symptom}, but the answers follow the labels under other numbers; check the order of the classes"
+            )
         # An audit that may yet go on keeps at least half of its budget.
         allowance = self.trials.ledger.remaining // (1 if symptom else 2)
         if found := self._better_convention(labels, correct, allowance):
@@ -71,18 +83,15 @@ class Diagnosis:
                 f" ones from its training code; if it is fed rightly as it is, say so with {self._as_it_is}"
             )
         if symptom:
-            relabelled = _agreement_in_any_order(labels, self.clean.labels) > 0.8 and len(labels) >= _ENOUGH_IMAGES
             advice = f"check {PREPROCESSING_OPTIONS}, and the order of the classes"
-            if relabelled:
-                advice = "the answers follow the labels under other numbers, so check the order of the classes"
             raise InputError(f"{symptom}, so an audit would mean nothing; {advice}")
 
     @property
     def _as_it_is(self) -> str:
         return "--channel-order rgb" if self.pixels.shape[1] == 3 else "--scale 1"
 
-    def _better_convention(self, labels: Ints, correct: Bools, allowance: int) -> tuple[Convention, Ints, float] | None:
-        """The best that beats the present feed in a sign test, with the sample and its gain in accuracy."""
+    def _better_convention(self, labels: Ints, correct: Bools, allowance: int) -> Improvement | None:
+        """The best that beats the present feed in a sign test."""
         sample = self.rng.permutation(len(labels))[:_MOST_IMAGES]
         sample = sample[np.cumsum(~correct[sample]) <= _MOST_MISTAKES]
         mistakes = sample[~correct[sample]]
@@ -94,16 +103,19 @@ class Diagnosis:
         mended: dict[Convention, Bools] = {}
         for convention in self.conventions[: allowance // (2 * len(screened))]:
             mended[convention] = self.trials.labels(self.pixels[screened], convention) == labels[screened]
-        best: tuple[Convention, Ints, float] | None = None
+        better: list[Improvement] = []
         for convention in sorted(mended, key=lambda convention: -mended[convention].sum()):
-            if mended[convention].mean() < max(0.25, mended[best[0]].mean() - 0.25 if best else 0):
+            if mended[convention].mean() < max(0.25, mended[better[0].convention].mean() - 0.25 if better else 0):
                 break
             rows = sample[np.cumsum(~np.isin(sample, screened)) <= self.trials.ledger.remaining - floor]
             known = int(mended[convention][np.isin(screened, rows)].sum())
             gain = self._gain(convention, rows[~np.isin(rows, screened)], labels, correct, known) / max(1, len(rows))
-            if gain >= _LEAST_GAIN and (not best or (gain > best[2] and len(rows) >= len(best[1]))):
-                best = convention, rows, gain
-        return best
+            above_chance = gain >= _LEAST_GAIN and correct[rows].mean() + gain > 0.25 + 0.75 / self.classes
+            if above_chance and (not better or len(rows) == len(better[0].rows)):
+                better.append(Improvement(convention, rows, gain))
+        # Among those that do about as well, the commonest is the likeliest.
+        close = [each for each in better if each.gain >= max(other.gain for other in better) - _ABOUT_AS_WELL]
+        return min(close, key=lambda each: self.conventions.index(each.convention), default=None)
 
     def _gain(self, convention: Convention, rows: Ints, labels: Ints, correct: Bools, mended: int) -> int:
         """How many more of `rows` it gets right, or 0 as soon as that cannot be significant."""

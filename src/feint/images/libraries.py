@@ -11,7 +11,7 @@ from PIL import Image
 from feint.errors import InputError
 
 # What a processor does after resizing and cropping, which the target does instead.
-_ONLY_GEOMETRY = {"do_rescale": False, "do_normalize": False, "do_flip_channel_order": False, "include_top": False}
+_ONLY_GEOMETRY = {"do_rescale": False, "do_normalize": False, "include_top": False}
 
 
 def describe(library: str, settings: dict[str, Any]) -> str:
@@ -41,6 +41,7 @@ def _timm(settings: dict[str, Any]) -> Callable[[Image.Image], Any]:
 
 
 def _transformers(settings: dict[str, Any]) -> Callable[[Image.Image], Any]:
+    import torch
     import transformers
 
     kind = getattr(transformers, settings["class"])
@@ -48,4 +49,9 @@ def _transformers(settings: dict[str, Any]) -> Callable[[Image.Image], Any]:
         raise TypeError(f"{settings['class']} is no image processor")
     config = settings["config"]
     processor = kind.from_dict(config | {key: value for key, value in _ONLY_GEOMETRY.items() if key in config})
-    return lambda image: processor(image.convert(settings["mode"]), return_tensors="pt")["pixel_values"][0]
+
+    def process(image: Image.Image) -> Any:
+        return processor(image.convert(settings["mode"]), return_tensors="pt")["pixel_values"][0]
+
+    gives_bgr = bool(process(Image.new("RGB", (256, 256), "red")).mean((1, 2), dtype=torch.float32).argmax())
+    return (lambda image: process(image).flip(0)) if gives_bgr else process

@@ -49,7 +49,8 @@ def refuse_stray_labels(folder: Path, files: list[str], pictures: list[str], req
 def _tables_beside(folder: Path) -> list[Path]:
     parent = Path(os.path.abspath(folder)).parent  # noqa: PTH100 (a link's own neighbours count)
     found: list[Path] = []
-    for place in (parent, parent / "annotations"):
+    root = parent.parent if parent.name == "images" else parent
+    for place in (parent, root / "annotations"):
         with suppress(OSError):
             found += sorted(path for path in place.iterdir() if path.suffix.lower() in _TABLES and path.is_file())
     return found[:_MOST_BESIDE_THE_FOLDER]

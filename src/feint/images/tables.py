@@ -49,6 +49,7 @@ class FileIndex:
     def __init__(self, pictures: list[str]) -> None:
         self._paths = {picture: [picture] for picture in pictures}
         self._folded, self._endings = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        self._in_one_folder = len({picture.rpartition("/")[0] for picture in pictures}) == 1
         for picture in pictures:
             path = _fold_path(picture)
             for spelling in {path, path.rpartition(".")[0] or path}:
@@ -68,7 +69,7 @@ class FileIndex:
         for start in range(len(parts)):
             if found := self._folded.get("/".join(parts[start:])):
                 return found
-        return self._endings.get("/".join(parts), [])
+        return self._endings.get("/".join(parts[-1:] if self._in_one_folder else parts), [])
 
 
 def _fold_path(path: str) -> str:

@@ -96,7 +96,8 @@ class LocalTarget(Target):
         except Unreadable as error:
             raise failure(f"{self.name} {error}") from error
         except Exception as error:
-            advice = "" if self._has_answered else "; the shape may not fit it, so check --layout and --size"
+            advice = "; the shape may not fit it, so check --layout and --size, or try --batch-size 1"
+            advice = "" if self._has_answered else advice
             raise failure(
                 f"{self.name} failed on {batch.dtype} images of shape {batch.shape} ({cause_of(error)}){advice}"
             ) from error

@@ -46,9 +46,12 @@ class Network:
 
     def mixes_the_batch(self) -> bool:
         """Whether an image's answer depends on the others in its batch, as far as the layers show."""
-        graph = getattr(
-            self.module, "inlined_graph" if isinstance(self.module, torch.jit.ScriptModule) else "graph", ""
-        )
+        if isinstance(self.module, torch.jit.ScriptModule):
+            graph: Any = self.module.inlined_graph
+            # Tracing fixes the mode that the module was in.
+            training = (node.inputsAt(5).toIValue() for node in graph.findAllNodes("aten::batch_norm"))
+            return any(training) or bool(_DYNAMIC.search(str(graph)))
+        graph = self.module.graph if isinstance(self.module, torch.fx.GraphModule) else ""
         return any(map(_takes_batch_statistics, self.module.modules())) or bool(_DYNAMIC.search(str(graph)))
 
     def digest(self) -> str | None:

@@ -29,9 +29,10 @@ class ReturnReader:
         self.names, self.choice = list(class_names or ()), choice
         self._keys = None if keys == list(range(len(keys or ()))) else keys
         self.numbers: list[int] | None = None
-        if self._keys and not self.names and not 0 <= min(self._keys) <= max(self._keys) < _MOST_CLASS_NUMBERS:
-            self.names = list(map(str, self._keys))
-        if self._keys and not choice.tag and not (len(self.names) == len(self._keys) != max(self._keys) + 1):
+        if self._keys and not 0 <= min(self._keys) <= max(self._keys) < _MOST_CLASS_NUMBERS:
+            self.names = self.names or list(map(str, self._keys))
+        # A name for each column, rather than for each number, makes the columns the classes.
+        elif self._keys and not choice.tag and not (len(self.names) == len(self._keys) != max(self._keys) + 1):
             self.numbers = self._keys
         self._index = NameIndex(self.names)
         self._width = 0

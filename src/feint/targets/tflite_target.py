@@ -47,7 +47,9 @@ class TfliteTarget(LocalTarget):
         widths = {int(output["shape"][-1]) for output in self._outputs.values() if len(output["shape"]) > 1}
         width = widths.pop() if len(widths) == 1 else None
         classes = Classes(metadata.class_names(width), width=width, outputs=list(self._outputs))
-        feed = Feed(signature.layout) if options.scale else self._own_feed(Feed(signature.layout), normalisation)
+        feed = Feed(signature.layout)
+        if not (options.scale or options.mean or options.std):
+            feed = self._own_feed(feed, normalisation)
         super().__init__(str(path), options, feed, signature, classes)
         self.fit, self.digest = metadata.fit(self.fit), xxhash.xxh3_128_hexdigest(content)
         self._shape: tuple[int, ...] | None = None
