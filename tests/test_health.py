@@ -90,9 +90,10 @@ def test_a_model_that_is_still_down_is_a_failure_again_and_not_another_model(tmp
     assert feint.Result.load(tmp_path).data == before
 
 
-def test_a_fault_that_has_passed_by_the_next_check_leaves_no_false_success(tmp_path):
-    failed_audit(Failing("constant", 500, 516), tmp_path)
-    result = audit(Failing("constant", 500, 516), "label")
+@pytest.mark.parametrize("access", ["scores", "label"])
+def test_a_fault_that_has_passed_by_the_next_check_leaves_no_false_success(access):
+    result = audit(Failing("constant", 700, 716), access)
+    assert result.data["model"]["random"] and result.broken
     assert_examples_work(result)
 
 
@@ -107,6 +108,17 @@ def test_a_swap_for_another_good_model_is_noticed(tmp_path, access):
     failed_audit(
         lambda batch: hardened(batch) if toy.count > 1000 else toy(batch), tmp_path, "no longer", access=access
     )
+
+
+@pytest.mark.parametrize("fault", ["constant", "declines"])
+def test_a_cache_in_front_of_a_failed_model_does_not_hide_it(tmp_path, fault):
+    model, cache = Failing(fault, 500), {}
+
+    def cached(batch):
+        labels = [None if logits is None else int(logits.argmax()) for logits in model(batch)]
+        return [cache.setdefault(image.tobytes(), label) for image, label in zip(batch, labels, strict=True)]
+
+    failed_audit(cached, tmp_path, access="label")
 
 
 @pytest.mark.parametrize("tolerance", [0.5, 6])

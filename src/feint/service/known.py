@@ -15,8 +15,6 @@ from feint.threat import Bools, Ints, Pixels
 
 JITTER = 0.02
 """Log-probabilities that move by less than this, and a tenth of it for each unit of their size, are float jitter."""
-PLAIN_MOVE = 0.2
-"""The same for a move that neither jitter nor one grey level in one pixel is likely to make."""
 _ROUNDS = 3
 _MOST_ANCHORS, _MOST_EXAMPLES = 8, 4
 _NO_ANSWER = (ABSTAINED, INVALID)
@@ -136,7 +134,7 @@ class KnownImages:
     def diagnose(self, suspects: Sequence[Pixels], stage: str, *, fewest_examples: float) -> Findings:
         """Ask again about `suspects` and, only if one differs, about the anchors and examples too.
 
-        With labels only, it takes `fewest_examples` that have stopped working to show a changed model.
+        Where the anchors stand, it takes `fewest_examples` that have stopped working to show a changed model.
         """
         random, tests = self.random_model, dict[bytes, Retest]()
         if not any(test.lasting if random else test.moved for test in self._retest(suspects, stage, tests)):
@@ -145,20 +143,13 @@ class KnownImages:
         fault = _fault_of_anchors(anchors, random)
         if random:
             return Findings(fault, moved=True, steady=False)
-        examples = [] if fault or self.has_scores else self._retest(self.trusted_examples(), stage, tests)
+        examples = [] if fault else self._retest(self.trusted_examples(), stage, tests)
         steady = all(test.steady for test in tests.values())
-        if steady and not fault and self._is_another_model(list(tests.values()), anchors, examples, fewest_examples):
+        undone = sum(test.relabelled for test in examples) >= max(fewest_examples, len(examples) / 2)
+        if steady and not fault and (undone or _most([test.lasting for test in anchors])):
             fault = Fault.CHANGED
         clean = {image.tobytes() for image in (*self.anchors, *self.least_sure)}
         return Findings(fault, True, steady, any(test.moved for key, test in tests.items() if key in clean))
-
-    def _is_another_model(
-        self, everything: list[Retest], anchors: list[Retest], examples: list[Retest], fewest_examples: float
-    ) -> bool:
-        if not self.has_scores:
-            return sum(test.lasting for test in examples) >= max(fewest_examples, len(examples) / 2)
-        far = any(test.lasting and differ(test.before, test.after[-1], PLAIN_MOVE)[0] for test in everything)
-        return far or _most([test.lasting for test in anchors])
 
     def _retest(self, images: Sequence[Pixels], stage: str, tests: dict[bytes, Retest]) -> list[Retest]:
         """Adds to `tests`, and returns those of `images` that the budget allowed."""
@@ -192,6 +183,15 @@ def _fault_of_anchors(anchors: list[Retest], random: bool) -> Fault | None:
     if any(relabelled) and len(latest) == 1 < len(anchors):
         return Fault.CONSTANT
     return Fault.CHANGED if _most(relabelled) else None
+
+
+def fault_of_probes(before: Answers, after: Answers) -> Fault | None:
+    """From one probe of each anchor, for a model that has answered probes well before."""
+    if not _most((before.labels != after.labels).tolist()):
+        return None
+    if np.isin(after.labels, _NO_ANSWER).all():
+        return Fault.SILENT
+    return Fault.CONSTANT if len(set(after.labels.tolist())) == 1 else Fault.CHANGED
 
 
 def _most(flags: list[bool]) -> bool:

@@ -11,7 +11,7 @@ from feint.errors import BudgetSpent
 from feint.oracle import NOBODY, Journal, Oracle
 from feint.service.allowance import CHECK, Allowance
 from feint.service.confirmation import Confirmer, FoundRandom, Refuted
-from feint.service.health import HealthMonitor, ModelFault
+from feint.service.health import HealthMonitor, ModelFault, Occasion
 from feint.service.judge import Judge
 from feint.service.known import KnownImages, differ
 from feint.store import Store
@@ -54,7 +54,7 @@ class QueryService:
             elif self._journal.notes("model").get("seen_random") or self._clean_answers_move():
                 self._mark_random()
             if self._allowance.health_checks and not self._journal.trusted_answers:
-                self._check_health()
+                self._check_health("routine")
 
     def review(self, *, final: bool = False) -> Refuted:
         """Check the judge's new finds and, when `final`, the model's health. May raise FoundRandom."""
@@ -69,7 +69,7 @@ class QueryService:
                     self._mark_random()
                     raise FoundRandom
         if final:
-            self._check_health(final=True)
+            self._check_health("last")
         return refuted
 
     def ask(self, pixels: Pixels, owners: Ints | None, stage: str) -> Answers:
@@ -78,8 +78,8 @@ class QueryService:
         owners = self._checked_owners(pixels, owners)
         total, accepted = self._oracle.total, self._judge.accepted
         answers = self._oracle.ask(pixels, owners, stage, on_answers=self._judge.consider)
-        if self._oracle.total > total and self._health.is_due(answers, self._judge.accepted - accepted):
-            self._check_health()
+        if self._oracle.total > total and (occasion := self._health.due(answers, self._judge.accepted - accepted)):
+            self._check_health(occasion)
         # An attack that took a fluke for a success would give the image up.
         for image, (example, dissent) in self.review().items():
             rows = [row for row in np.flatnonzero(owners == image) if np.array_equal(pixels[row], example)]
@@ -134,9 +134,9 @@ class QueryService:
                 self._journal.note("model", {"checked": True})
         return False
 
-    def _check_health(self, *, final: bool = False) -> None:
+    def _check_health(self, occasion: Occasion) -> None:
         with self._checking():
-            if self._health.check(final=final):
+            if self._health.check(occasion):
                 self._mark_random()
                 raise FoundRandom
 
