@@ -74,7 +74,9 @@ def test_offline_reads_the_hubs_cache(tmp_path, monkeypatch):
 
 
 def test_pickled_weights_are_not_loaded(tmp_path):
-    save_timm(tmp_path)
+    expected = save_timm(tmp_path)
+    (tmp_path / "other.pth").write_text("not to be unpickled")
+    np.testing.assert_allclose(ask(f"timm:{tmp_path}"), expected, atol=1e-5)
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match="no pickled weights"):
         open_target(f"timm:{tmp_path}", OFFLINE)
@@ -135,6 +137,6 @@ def test_several_tags_a_backbone_and_remote_code_are_refused(tmp_path):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForImageClassification": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
-    with pytest.raises(InputError, match="custom code"):
+    with pytest.raises(InputError, match="custom code|requires you to execute"):
         open_target(f"hf:{tmp_path}", OFFLINE)
     assert not (tmp_path / "ran").exists()

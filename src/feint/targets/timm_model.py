@@ -14,7 +14,9 @@ from feint.targets.network import Network
 
 
 def load_timm(name: str, folder: Path) -> Network:
-    module = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    # Left to search the folder, timm before 1.1 unpickles whichever checkpoint it finds.
+    weights = {"source": "", "file": str(folder / "model.safetensors"), "custom_load": False}
+    module = timm.create_model(f"local-dir:{folder}", pretrained=True, pretrained_cfg_overlay=weights).eval()
     if not module.num_classes:
         raise InputError(f"{name} is a backbone without a classifier")
     data = resolve_model_data_config(module)
