@@ -77,7 +77,7 @@ class Descent:
             step = SteepestStep(ball, lambda number: _annealed(stage.size, 0.05, number / stage.steps), momentum=0.5)
         start = ball.centres if stage.from_original else ball.sample(self._noise())
         descend(start, self._gradient, step, ball.project, stage.steps, self._problem.tick, lambda: not len(self._live))
-        for image, gap, closest in zip(self._images, self._gaps.tolist(), self._closest.tolist(), strict=True):
+        for image, gap, closest in zip(self._images, self._gaps.clamp_min(0).tolist(), self._closest.tolist(), strict=True):
             if gap < (finding := self._problem.findings.images[image]).gap:
                 finding.gap, finding.closest = gap, closest
 
@@ -132,9 +132,8 @@ class Descent:
         if rows := chosen.nonzero()[:, 0].tolist():
             self._problem.offer([self._images[row] for row in rows], to_pixels(points[rows]))
             is_settled = self._problem.findings.is_settled
-            self._live = self._live.new_tensor(
-                [row for row in self._live.tolist() if not is_settled(self._images[row])]
-            )
+            unsettled = [row for row in self._live.tolist() if not is_settled(self._images[row])]
+            self._live = self._live.new_tensor(unsettled)
 
     def _nearest(self) -> Tensor:
         """For each row, a hair under the distance of its image's example."""

@@ -18,7 +18,7 @@ class Finding:
     gap: float = 1
     """The least share of its clean margin that a descent has left."""
     closest: int | None = None
-    """The column of the wrong class that led there."""
+    """The column of the wrong class that led there, or of its example's."""
     levels: float | None = None
     """The distance of its example, in grey levels."""
     answer: int | None = None

@@ -32,6 +32,7 @@ class Suite:
     findings: Findings
     examples: dict[int, Pixels]
     _replica: Replica = field(init=False)
+    _columns: dict[int, int] = field(init=False)
 
     def run(self, target: OnnxTarget | TorchTarget, broken: Collection[int], tick: Callable[[], None]) -> None:
         """`broken` holds the images that queries broke. `tick` is called at every step, and may raise to stop."""
@@ -43,9 +44,9 @@ class Suite:
             for group in _groups(self.attacked, size):
                 clean.update(zip(group, replica.logits(self.originals[group]), strict=True))
                 tick()
-            columns = replica.columns(torch.stack(list(clean.values())), self.labels[self.attacked])
+            self._columns = replica.columns(torch.stack(list(clean.values())), self.labels[self.attacked])
             goals = np.zeros_like(self.goals)
-            goals[self.attacked] = [columns[goal] for goal in self.goals[self.attacked].tolist()]
+            goals[self.attacked] = [self._columns[goal] for goal in self.goals[self.attacked].tolist()]
             problem = Problem(replica, self.threat, self.originals, goals, self.seed, self.findings, self._offer, tick)
             while due := self.findings.next_stage(self.attacked, broken):
                 number, images = due
@@ -63,6 +64,7 @@ class Suite:
             if finding.levels is None or levels[row] < finding.levels:
                 self.examples[images[row]] = pixels[row].copy()
                 finding.levels, finding.answer = float(levels[row]), int(answers[row])
+                finding.gap, finding.closest = 0, self._columns.get(finding.answer)
 
     def _ask(self, pixels: Pixels, goals: Ints) -> tuple[Ints, Bools]:
         """A wrong answer for each image, where there is one, and whether there were enough."""
