@@ -13,6 +13,8 @@ from strength_cases import Case, load_trial
 
 import feint
 from feint.images import Fit, read_images
+from feint.images.photos import RealPath
+from feint.images.pipeline import Pipeline
 from feint.targets import ModelOptions, open_target
 from feint.threat import WHITE
 from feint.whitebox.replica import Replica
@@ -48,7 +50,9 @@ def beside_torchattacks(sources: Sources) -> Iterator[Row]:
 
     for case in _CASES:
         trial, path = load_trial(case, sources.data, sources.models, 200), sources.models / f"{case.model}.onnx"
-        module = Replica.of(open_target(path, ModelOptions(device="cpu")), trial.images, gives_logits=True).module
+        module = Replica.of(
+            open_target(path, ModelOptions(device="cpu")), trial.images, RealPath(), Pipeline(), gives_logits=True
+        ).module
         seconds, figures = _reference(path, trial.images, trial.labels, case.eps)
         row = {"Model": f"`{case.model}`, {case.eps}", "feint": f"{figures['broken']} in {seconds:.1f} s"}
         images, labels = torch.from_numpy(trial.images) / WHITE, torch.from_numpy(trial.labels)

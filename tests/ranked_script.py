@@ -11,7 +11,7 @@ from toys import Toy
 
 import feint
 from feint import ranks
-from feint.surrogates.lessons import Lesson
+from feint.surrogates.replay_buffer import Samples
 from feint.surrogates.training import Trainer, match_labels
 
 RANK = int(os.environ["RANK"])
@@ -47,7 +47,7 @@ def weights_after_a_step():
     network = torch.nn.Linear(5, 3)
     # In float32, so that rounding cannot hide a wrong gradient.
     with patch("feint.surrogates.precision.has_bfloat16", return_value=False):
-        Trainer(network, "sgd").step(Lesson(torch.randn(9, 5), torch.arange(9) % 3, None), match_labels, 0.5)
+        Trainer(network, "sgd").step(Samples(torch.randn(9, 5), torch.arange(9) % 3, None), match_labels, 0.5)
     return network.weight.tolist()
 
 

@@ -1,5 +1,6 @@
 """What every attack must do. An attack that is added to the registry is tested here without further work."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,19 +10,38 @@ from toys import Toy
 
 import feint
 from feint.attacks import ATTACKS, attack_class
+from feint.bounds import COUNTED
+from feint.images.pipeline import Pipeline
 
 pytestmark = pytest.mark.usefixtures("no_hub")
 every_attack = pytest.mark.parametrize("name", ATTACKS)
+every_norm = pytest.mark.parametrize(
+    ("name", "norm"), [(name, norm) for name in ATTACKS for norm in attack_class(name).needs.norms if norm in COUNTED]
+)
 REPEAT_CHECKS = 24
 
 
-def audit(name, toy, count, budget, effort=0.002, **options):
+def bound(name, levels, norm=None, values=192):
+    """About as hard under the attack's norm as this many levels are under L∞."""
+    norm = norm or attack_class(name).needs.norms[0]
+    pixels = math.ceil(levels / 4)
+    return {"linf": levels / 255, "l2": levels / 255 * values**0.5, "l0": pixels, "patch": math.ceil(pixels**0.5)}[norm]
+
+
+def distance_between(example, original, norm):
+    changed = np.argwhere((example != original).any(axis=2))
+    if norm in COUNTED:
+        return len(changed) if norm == "l0" else np.ptp(changed, axis=0).max() + 1
+    return np.linalg.norm((example / 255 - original / 255).ravel(), np.inf if norm == "linf" else 2)
+
+
+def audit(name, toy, count, budget, effort=0.002, levels=40, **options):
     """Run an attack with all that it needs, and with little training."""
     attack = attack_class(name)()
     quick = {"effort": effort, "steps": 5, "tries": 2, "rounds": 2, "substitutes": 2}
     norm = options.pop("norm", attack.needs.norms[0])
     options = {
-        "eps": "40/255" if norm == "linf" else 40 / 255 * toy.patterns[0].size ** 0.5,
+        "eps": bound(name, levels, norm, toy.patterns[0].size),
         "pool": toy.images(40, seed=2)[0],
         "surrogates": [toy.twin()] if attack.needs.surrogates else [],
         "settings": {key: value for key, value in quick.items() if key in attack.settings()},
@@ -36,16 +56,17 @@ def audit(name, toy, count, budget, effort=0.002, **options):
 def check(result, toy, images, budget):
     assert toy.count == result.queries["total"] == sum(result.queries["by_stage"].values()) <= budget
     assert result.queries["uncertain"] == 0
-    assert toy.count - len(set(toy.seen)) <= REPEAT_CHECKS
     threat = result.data["threat"]
+    # A pipeline makes one image of unlike queries.
+    assert threat["pipeline"] or toy.count - len(set(toy.seen)) <= REPEAT_CHECKS
     for row, original in zip(result.images, images, strict=True):
         if row["status"] != "broken":
             assert row["file"] is None
             continue
         example = np.atleast_3d(np.asarray(Image.open(result.path / row["file"])))
-        batch = example.transpose(2, 0, 1)[None].astype(np.float32) / 255
-        answer = toy.logits(batch).argmax()
-        distance = np.linalg.norm((example / 255 - original / 255).ravel(), np.inf if threat["norm"] == "linf" else 2)
+        seen = np.atleast_3d(Pipeline.parse(threat["pipeline"]).apply(Image.open(result.path / row["file"])))
+        batch = seen.transpose(2, 0, 1)[None].astype(np.float32) / 255
+        answer, distance = toy.logits(batch).argmax(), distance_between(example, original, threat["norm"])
         assert hash(batch[0].tobytes()) in toy.seen
         assert answer != row["label"] if row["target"] is None else answer == row["target"]
         assert row["distance"] == pytest.approx(distance)
@@ -54,14 +75,7 @@ def check(result, toy, images, budget):
 
 @every_attack
 def test_successes_are_real_and_counted(name):
-    result = audit(
-        name,
-        Toy(),
-        6,
-        3000 if name in ("boundary", "opt", "bandits") else 900,
-        effort=0.05,
-        eps="48/255" if "linf" in attack_class(name).needs.norms else 2.6,
-    )
+    result = audit(name, Toy(), 6, 3000 if name in ("boundary", "opt", "bandits") else 900, effort=0.05, levels=48)
     assert result.summary["broken"] > 0
     assert result.complete
 
@@ -69,7 +83,7 @@ def test_successes_are_real_and_counted(name):
 @every_attack
 @pytest.mark.parametrize("budget", [1, 2, 7, 100])
 def test_tiny_budgets_are_kept(name, budget):
-    result = audit(name, Toy(), 1, budget, eps=0.01)
+    result = audit(name, Toy(), 1, budget, levels=2)
     assert result.images[0]["status"] == ("untried" if budget == 1 else "held")
 
 
@@ -89,9 +103,41 @@ def test_large_oblong_images(name):
 def test_a_mask_confines_the_change(name):
     toy, mask = Toy(), np.zeros((8, 8), bool)
     mask[:, :6] = True
-    result = audit(name, toy, 4, 300, mask=mask, eps="90/255" if "linf" in attack_class(name).needs.norms else 5)
-    examples, originals, _, _ = result.arrays()
+    examples, originals, _, _ = audit(name, toy, 4, 600, effort=0.02, mask=mask, levels=110).arrays()
+    assert len(examples)
     assert np.array_equal(examples[:, ~mask], originals[:, ~mask])
+
+
+@every_norm
+@pytest.mark.parametrize(
+    ("access", "target"), [("scores", None), ("scores", "next"), ("label", None), ("label", "next")]
+)
+def test_a_few_pixels_and_patches(name, norm, access, target):
+    assert (
+        audit(name, Toy(), 4, 600, effort=0.02, levels=80, norm=norm, access=access, target=target).success_rate >= 0.5
+    )
+
+
+@every_norm
+def test_a_few_pixels_and_patches_keep_to_a_mask(name, norm):
+    mask = np.zeros((8, 8), bool)
+    mask[1:7, 2:] = True
+    examples, originals, _, _ = audit(name, Toy(), 4, 400, effort=0.02, levels=80, norm=norm, mask=mask).arrays()
+    assert len(examples)
+    assert np.array_equal(examples[:, ~mask], originals[:, ~mask])
+
+
+@pytest.mark.parametrize("name", [name for name in ATTACKS if "patch" not in attack_class(name).needs.norms])
+def test_an_attack_that_does_not_fit_the_norm_is_refused_before_any_query(name):
+    with pytest.raises(feint.InputError, match="works under --norm"):
+        audit(name, toy := Toy(), 4, 400, norm="patch")
+    assert toy.count == 0
+
+
+@every_attack
+def test_examples_survive_the_pipeline(name):
+    result = audit(name, Toy(), 4, 600, effort=0.02, levels=110, pipeline="jpeg:95,resize:9,crop:8")
+    assert result.summary["broken"] > 0
 
 
 @every_attack
@@ -105,18 +151,20 @@ def test_without_a_bound(name, eps):
 
 
 @every_attack
-def test_a_constant_model_ends_within_budget(name):
+def test_a_model_with_flat_scores_ends_within_budget(name):
     toy = Toy()
-    toy.logits = lambda batch: np.tile(np.float32([3, 0, 0, 0]), (len(batch), 1))
-    summary = audit(name, toy, 5, 150).summary
-    assert (summary["broken"], summary["held"], summary["misclassified"]) == (0, 2, 3)
+    real = toy.logits
+    toy.logits = lambda batch: 3 * np.eye(4, dtype=np.float32)[real(batch).argmax(1)] - 1
+    assert audit(name, toy, 5, 150, levels=2).summary["held"] == 5
 
 
 @every_attack
 def test_a_higher_budget_extends_the_run(name, tmp_path):
     toy = Toy()
-    first = audit(name, toy, 4, 120, out=tmp_path, eps=0.04).queries["total"]
-    assert audit(name, toy, 4, 360, out=tmp_path, eps=0.04).queries["total"] >= first
+    first = audit(name, toy, 4, 120, out=tmp_path, levels=4).queries["total"]
+    added = audit(name, toy, 4, 360, out=tmp_path, levels=4).queries["total"] - first
+    # Without training, more queries give `transfer` nothing new to ask.
+    assert added < REPEAT_CHECKS if name == "transfer" else added > 40
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from toys import Toy
 
+from feint.constraints import CONSTRAINTS
 from feint.crafting import Ball, CarliniWagner, Crafter, Objective, descend
 from feint.crafting.apgd import ApgdStep
 from feint.crafting.losses import cross_entropy, log_odds, margin
@@ -39,7 +40,7 @@ def test_the_gradient_of_an_ensemble_is_weighted():
 def test_projection_lands_in_the_ball_and_the_box(norm, radius, seed):
     random = torch.Generator().manual_seed(seed)
     centres = torch.rand(3, 2, 4, 4, generator=random)
-    points = Ball(centres, norm, radius).project(3 * torch.randn(3, 2, 4, 4, generator=random))
+    points = Ball(centres, CONSTRAINTS[norm], radius).project(3 * torch.randn(3, 2, 4, 4, generator=random))
     assert (points - centres).flatten(1).norm(torch.inf if norm == "linf" else 2, dim=1).max() <= radius + 1e-5
     assert -1e-6 <= points.min() <= points.max() <= 1 + 1e-6
 
@@ -48,7 +49,7 @@ def test_projection_lands_in_the_ball_and_the_box(norm, radius, seed):
 def test_a_rounded_sample_is_an_8_bit_image_in_the_ball_and_the_mask(norm, radius, seed):
     random = torch.Generator().manual_seed(seed)
     centres, mask = torch.randint(256, (3, 2, 4, 4), generator=random) / 255, torch.rand(4, 4, generator=random) < 0.7
-    ball = Ball(centres, norm, radius, mask)
+    ball = Ball(centres, CONSTRAINTS[norm], radius, mask)
     points = ball.round(ball.sample(torch.randn(3, 2, 4, 4, generator=random)))
     assert (255 * points - (255 * points).round().clamp(0, 255)).abs().max() < 1e-3
     assert ball.measure(points).max() <= radius + 1e-5
@@ -56,7 +57,11 @@ def test_a_rounded_sample_is_an_8_bit_image_in_the_ball_and_the_mask(norm, radiu
 
 
 def test_apgd_shrinks_its_step_to_reach_a_minimum_inside_the_ball():
-    ball, lowest, losses = Ball(torch.full((2, 1, 1, 3), 0.5), "linf", 0.4), torch.tensor([0.33, 0.5, 0.71]), []
+    ball, lowest, losses = (
+        Ball(torch.full((2, 1, 1, 3), 0.5), CONSTRAINTS["linf"], 0.4),
+        torch.tensor([0.33, 0.5, 0.71]),
+        [],
+    )
 
     def gradient(points):
         losses.append((points - lowest).square().sum((1, 2, 3)))

@@ -8,7 +8,7 @@ import torch
 from feint.generators import losses
 from feint.generators.losses import saturation
 from feint.generators.schedule import Schedule
-from feint.surrogates.lessons import Lesson
+from feint.surrogates.replay_buffer import Samples
 
 LOGITS = torch.tensor([[1.0, 2.0, 5.0]]).log()
 FIRST, LAST = torch.tensor([0]), torch.tensor([2])
@@ -56,7 +56,7 @@ def test_the_three_parts_add_up_with_their_weights():
 
 
 def test_dast_losses():
-    labelled, scored = Lesson(CHANGE, LAST, None), Lesson(CHANGE, LAST, torch.tensor([[1.0, 1.0, 6.0]]).log())
+    labelled, scored = Samples(CHANGE, LAST, None), Samples(CHANGE, LAST, torch.tensor([[1.0, 1.0, 6.0]]).log())
     assert losses.imitation(LOGITS, labelled, 3).item() == near(log(8 / 5))
     assert losses.imitation(LOGITS, scored, 3).item() == near(log(8 / 5) + 3 * (1 / 64 + 1 / 64) / 3)
     assert losses.exploration(LOGITS, labelled, FIRST, 0).item() == near(exp(-log(8 / 5)) + 0.2 * log(8))

@@ -1,11 +1,17 @@
 """What the attacks that learn promise beyond the contract."""
 
+import json
+from itertools import pairwise
+
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from toys import Toy
 
 import feint
+from feint.store import Store
+from feint.surrogates.public import list_backbones
 
 pytestmark = pytest.mark.usefixtures("no_hub")
 EPS = "48/255"
@@ -113,9 +119,23 @@ def test_the_papers_success_rate_counts_only_examples_that_fool_the_substitutes(
     assert result.summary["conditional_success_rate"] == np.mean([row["status"] == "broken" for row in fooled])
 
 
-def test_a_surrogate_with_other_classes_is_refused():
-    with pytest.raises(feint.InputError, match="surrogate 1 has 3 classes"):
-        audit(Toy(), attack="transfer", surrogates=[Toy(classes=3).twin()])
+@pytest.mark.parametrize("attack", ["transfer", "auto"])
+def test_a_surrogate_with_other_classes_gets_a_new_head(attack):
+    toy = Toy()
+    features = torch.nn.Sequential(toy.twin(), torch.nn.Linear(4, 9))
+    settings = {"patterns": False, "search": False} if attack == "auto" else {}
+    result = audit(toy, 20, attack=attack, surrogates=[features], pool=None, target="next", settings=settings)
+    assert result.data["surrogates"][0]["agreement"] == 1
+    assert result.success_rate == 1
+    assert result.queries["total"] < 200
+
+
+@pytest.mark.parametrize("attack", ["transfer", "auto"])
+def test_a_surrogate_at_chance_is_refused(attack):
+    blind = Toy().twin()
+    blind[1].bias.data[0] += 1000
+    with pytest.raises(feint.InputError, match=r"agrees with the model on 25% .* normalisation"):
+        audit(Toy(), 24, attack=attack, surrogates=[blind])
 
 
 def test_auto_trains_nothing_when_a_plain_search_is_enough():
@@ -132,11 +152,10 @@ def test_auto_needs_about_one_query_an_image_with_a_perfect_surrogate():
     assert result.queries["total"] < 100
 
 
-def test_with_queries_to_spare_a_plain_search_finishes_for_a_useless_surrogate():
+def test_with_queries_to_spare_a_useless_surrogate_does_no_harm():
     toy, stranger = Toy((1, 8, 8), output="labels"), Toy((1, 8, 8), seed=5).twin()
-    result = audit(toy, attack="guided", eps="16/255", budget=4000, classes=4, pool=None, surrogates=[stranger])
+    result = audit(toy, eps="16/255", budget=4000, classes=4, pool=None, surrogates=[stranger])
     assert result.success_rate == 1
-    assert "search" in {row["stage"] for row in result.images}
 
 
 def test_a_labelled_pool_costs_no_queries():
@@ -154,18 +173,66 @@ def test_the_result_says_when_pretrained_weights_were_out_of_reach():
     assert result.data["attacker"]["unavailable"] == ["timm/resnet18.a1_in1k"]
 
 
-def test_a_model_that_resists_gets_a_third_surrogate_and_the_run_can_be_extended(tmp_path, monkeypatch):
+def save_backbone(folder, name, seed):
     import safetensors.torch
     import timm
 
-    safetensors.torch.save_file(timm.create_model("resnet18").state_dict(), tmp_path / "model.safetensors")
-    monkeypatch.setattr("feint.surrogates.learner._KNOWS_CLEAN_IMAGES", 2)
-    monkeypatch.setattr("feint.surrogates.learner._USEFUL", 0)
-    toy, settings = Toy((3, 24, 24)), {"effort": 0.002, "backbone": str(tmp_path)}
-    for budget in (400, 440):
-        result = audit(toy, 4, attack="guided", eps="2/255", budget=budget, settings=settings, out=tmp_path / "run")
-        assert [surrogate["name"] for surrogate in result.data["surrogates"]] == ["small", "backbone", "coarse"]
-        assert len(result.data["curves"]["surrogates"]) == 3
+    torch.manual_seed(seed)
+    network = timm.create_model(name).eval()
+    folder.mkdir()
+    safetensors.torch.save_file(network.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": name}))
+    return network
+
+
+def test_the_models_parent_is_found_among_the_backbones_and_can_be_withheld(tmp_path):
+    parent = save_backbone(tmp_path / "parent", "test_convnext", 0)
+    save_backbone(tmp_path / "stranger", "test_convnext2", 1)
+    images = np.kron(np.random.default_rng(0).integers(256, size=(80, 8, 8, 3)), np.ones((1, 8, 8, 1))).astype(np.uint8)
+
+    def features(batch):
+        with torch.no_grad():
+            return parent(torch.tensor(batch, dtype=torch.float32) * 2 - 1)[:, :3].numpy()
+
+    clean = features(images.transpose(0, 3, 1, 2) / 255)
+
+    def attacker(**settings):
+        settings |= {"backbone": f"{tmp_path / 'parent'},{tmp_path / 'stranger'}", "effort": 0.001}
+        options = {"pool": images[16:], "eps": "1/255", "budget": 700, "attack": "guided", "settings": settings}
+        return feint.audit(lambda batch: (features(batch) - clean.mean(0)) / clean.std(0), images[:16], **options).data
+
+    result = attacker()
+    assert result["attacker"]["resembles"] == "test_convnext"
+    assert (
+        max(result["surrogates"], key=lambda surrogate: surrogate["weight"])["name"].partition(",")[0]
+        == "test_convnext"
+    )
+    assert attacker(exclude="test_convnext")["attacker"]["pretrained"] == [str(tmp_path / "stranger")]
+
+
+def test_a_withheld_backbone_gives_way_to_its_sibling_and_a_wrong_name_is_refused():
+    names = [backbone.name for backbone in list_backbones("auto", "convnext_atto, resnet18", offline=True)]
+    assert "convnext_pico.d1_in1k" in names
+    assert not any(name.startswith(("convnext_atto", "resnet18")) for name in names)
+    with pytest.raises(feint.InputError, match="not the name of a timm model"):
+        audit(Toy(), settings={"exclude": "resnet81"})
+
+
+def test_every_slice_of_time_makes_progress(tmp_path):
+    toy, states = Toy(), []
+    audit(toy, attack="guided", eps="5/255", budget=100, out=tmp_path)
+    for _ in range(6):
+        result = audit(toy, attack="guided", eps="5/255", budget=3000, out=tmp_path, max_time=0)
+        checks = sum(result.queries["by_stage"].get(stage, 0) for stage in ("check", "health", "confirm"))
+        states.append((result.queries["total"] - checks, Store(tmp_path / "learnt").load("arithmetic")[1]["used"]))
+    assert result.data["stopped"] == "time"
+    assert all(earlier < later for earlier, later in pairwise(states))
+
+
+def test_the_result_names_the_version_and_the_strategies():
+    attack = audit(Toy(), budget=40, settings={"reuse": False}).data["attack"]
+    assert attack["version"] == 2
+    assert attack["strategies"] == ["patterns", "search", "learn", "transfer", "guided", "evolution"]
 
 
 @pytest.mark.parametrize("reply", ["top two", "one-hot", "rounded"])

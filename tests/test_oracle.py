@@ -106,7 +106,7 @@ def test_a_saturated_first_answer_does_not_settle_the_kind(journal):
 
 def judged(journal, threat, goal=0):
     oracle = Oracle(Brightness(), journal, OutputReader(), 100)
-    judge = Judge(threat, flat(95, 99), np.array([goal, goal]), oracle.ledger, journal)
+    judge = Judge(threat, flat(95, 99), np.array([goal, goal]), oracle, journal)
     oracle.ask = partial(oracle.ask, on_answers=judge.consider)
     return oracle, judge
 

@@ -14,7 +14,7 @@ import feint
 from feint.report import write_report
 
 pytestmark = pytest.mark.usefixtures("no_hub")
-SETTINGS = {"square": {}, "hopskipjump": {}, "auto": {"pilot": False}, "ddsg": {"effort": 0.002}}
+SETTINGS = {"square": {}, "hopskipjump": {}, "auto": {}, "ddsg": {"effort": 0.002}}
 
 
 @pytest.fixture

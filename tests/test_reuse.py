@@ -74,11 +74,9 @@ def test_cohorts_hold_every_image_once_and_are_even(count, most):
     assert all(len(cohorts[0]) - 1 <= len(cohort) <= max(1, most) for cohort in cohorts)
 
 
-def test_surrogates_far_behind_a_plain_search_give_way_under_a_tight_budget():
+def test_a_useless_surrogate_gets_little_of_a_tight_budget():
     toy = Toy()
     options = {"eps": "19/255", "access": "label", "budget": 64 * 25, "settings": {"patterns": False}}
-    useless = Toy(seed=9).twin()
-    result = feint.audit(toy, *toy.images(64), surrogates=[useless], **options)
-    assert "guided" not in result.queries["by_stage"]
-    assert result.queries["by_stage"]["transfer"] <= 64
-    assert result.success_rate > 0.2
+    alone = feint.audit(toy, *toy.images(64), **options)
+    misled = feint.audit(toy, *toy.images(64), surrogates=[Toy(classes=5, seed=9).twin()], **options)
+    assert misled.success_rate >= alone.success_rate - 0.1 > 0.2

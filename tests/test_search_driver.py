@@ -128,6 +128,7 @@ def test_the_batch_size_changes_nothing(attack, monkeypatch):
     assert outcome(audit(attack, eps="20/255", budget=300)) == outcome(wide)
 
 
+@pytest.mark.usefixtures("no_health_probes")
 @pytest.mark.parametrize("eps", ["14/255", "min"])
 @pytest.mark.parametrize("attack", ["rays", "hopskipjump", "square", "bandits"])
 def test_an_extended_run_sends_the_same_probes_as_an_unbroken_one(attack, eps, tmp_path):

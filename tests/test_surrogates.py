@@ -6,17 +6,18 @@ from hypothesis import strategies as st
 from toys import Toy
 
 from feint import Answers, InputError
-from feint.generators.drills import Drills
+from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.store import Store
-from feint.surrogates import Ensemble, Lessons
+from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.adam import Adam
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.choosing import jacobian_queries, linear_queries
-from feint.surrogates.lessons import Lesson, filled
-from feint.surrogates.networks import CONVNETS, build_network, multiplications
+from feint.surrogates.cost import multiplications
+from feint.surrogates.networks import CONVNETS, build_network
 from feint.surrogates.precision import MixedPrecision
+from feint.surrogates.replay_buffer import Samples, filled
 from feint.surrogates.soften import softened
-from feint.surrogates.training import MatchLogits, Trainer, hardened, match_labels
+from feint.surrogates.training import MatchLogits, Trainer, match_labels
 
 CPU = torch.device("cpu")
 
@@ -60,18 +61,10 @@ def test_mixed_precision_is_used_only_where_it_is_native(native, monkeypatch):
     assert seen == [torch.bfloat16 if native else torch.float32, torch.float32]
 
 
-def test_a_hardened_lesson_is_a_small_step_against_the_network():
-    toy = Toy()
-    pixels, labels = toy.images(8)
-    lesson, network = Lesson(torch.tensor(pixels).permute(0, 3, 1, 2) / 255, torch.tensor(labels), None), toy.twin()
-    harder = hardened(lesson, network, match_labels)
-    assert (harder.images - lesson.images).abs().max() == pytest.approx(2 / 255, abs=1e-6)
-    assert match_labels(network(harder.images), harder) > match_labels(network(lesson.images), lesson)
-
-
 def test_multiplications_by_hand():
     network = torch.nn.Sequential(torch.nn.Conv2d(2, 4, 3), torch.nn.Flatten(), torch.nn.Linear(36, 5))
-    assert multiplications(network, (2, 5, 5), CPU) == 36 * 18 + 5 * 36
+    exported = torch.export.export(network, (torch.zeros(1, 2, 5, 5),)).module()
+    assert multiplications(network, (2, 5, 5), CPU) == multiplications(exported, (2, 5, 5), CPU) == 36 * 18 + 5 * 36
 
 
 def test_a_softened_copy_answers_the_same_but_has_a_gradient_below_zero():
@@ -81,24 +74,24 @@ def test_a_softened_copy_answers_the_same_but_has_a_gradient_below_zero():
 
 
 @given(st.lists(st.integers(0, 9), max_size=6), st.integers(1, 12))
-def test_lessons_keep_the_latest_answers(sizes, capacity):
-    lessons, added = Lessons((1, 1, 1), 99, CPU, capacity, scores=False), 0
+def test_a_buffer_keeps_the_latest_answers(sizes, capacity):
+    buffer, added = ReplayBuffer((1, 1, 1), 99, CPU, capacity, scores=False), 0
     for size in sizes:
         numbers = np.arange(added, added + size)
-        lessons.add(numbers.astype(np.uint8).reshape(-1, 1, 1, 1), Answers(numbers))
+        buffer.add(numbers.astype(np.uint8).reshape(-1, 1, 1, 1), Answers(numbers))
         added += size
-    latest = lessons.latest(len(lessons))
+    latest = buffer.latest(len(buffer))
     assert latest.labels.tolist() == list(range(added))[-capacity:]
     assert (latest.images.flatten() * 255).round().tolist() == latest.labels.tolist()
 
 
-def test_lessons_survive_saving_and_leave_out_non_answers(tmp_path):
-    kept, restored = (Lessons((1, 1, 1), 2, CPU, 2, scores=True) for _ in range(2))
+def test_a_buffer_survives_saving_and_leaves_out_non_answers(tmp_path):
+    kept, restored = (ReplayBuffer((1, 1, 1), 2, CPU, 2, scores=True) for _ in range(2))
     for labels in ([0, -1], [1, -2, 0]):
         scores = np.float32([[-label, -5] for label in labels])
         kept.add(np.zeros((len(labels), 1, 1, 1), np.uint8), Answers(np.array(labels), scores))
-    kept.save(Store(tmp_path), "lessons")
-    restored.restore(Store(tmp_path), "lessons")
+    kept.save(Store(tmp_path), "buffer")
+    restored.restore(Store(tmp_path), "buffer")
     assert restored.latest(2).labels.tolist() == [1, 0]
     assert restored.latest(2).scores.tolist() == [[-1, -5], [0, -5]]
 
@@ -116,11 +109,11 @@ def test_one_hot_scores_are_not_regressed_on():
 @pytest.mark.parametrize(("optimiser", "rate"), [("muon", 0.02), ("sgd", 0.05), ("adam", 0.003)])
 def test_training_learns_the_answers_and_survives_saving(optimiser, rate, tmp_path):
     torch.manual_seed(0)
-    (images, labels), lessons = Toy().images(80), Lessons((3, 8, 8), 4, CPU, 40, scores=False)
+    (images, labels), buffer = Toy().images(80), ReplayBuffer((3, 8, 8), 4, CPU, 40, scores=False)
     images = images.transpose(0, 3, 1, 2)
-    lessons.add(images[:40], Answers(labels[:40]))
+    buffer.add(images[:40], Answers(labels[:40]))
     ensemble = Ensemble.build(["a"], (3, 8, 8), 4, CPU)
-    Trainer(ensemble.members[0], optimiser).train(lessons.sample, match_labels, 1500, rate, lambda: None)
+    Trainer(ensemble.members[0], optimiser).train(buffer.sample, match_labels, 1500, rate, lambda: None)
     ensemble.save(Store(tmp_path), (3, 8, 8), 4)
     loaded = Ensemble.learnt(Store(tmp_path), CPU)
     assert loaded.vote(loaded.logits(images[40:])).tolist() == labels[40:].tolist()
@@ -128,15 +121,15 @@ def test_training_learns_the_answers_and_survives_saving(optimiser, rate, tmp_pa
 
 def test_jacobian_steps_up_the_labels_output_and_linear_steps_down_it():
     toy = Toy(classes=2)
-    ensemble, lesson = (
+    ensemble, samples = (
         Ensemble([toy.twin()], ["t"], CPU),
-        Lesson(torch.full((1, 3, 8, 8), 100 / 255), torch.tensor([0]), None),
+        Samples(torch.full((1, 3, 8, 8), 100 / 255), torch.tensor([0]), None),
     )
     differ = toy.patterns[0] != toy.patterns[1]
     uphill = 20 * toy.patterns[0][differ]
-    assert np.array_equal(jacobian_queries(ensemble, lesson, 20 / 255)[0][differ], 100 + uphill)
+    assert np.array_equal(jacobian_queries(ensemble, samples, 20 / 255)[0][differ], 100 + uphill)
     for towards_class in (False, True):
-        queries = linear_queries(ensemble, lesson, 20 / 255, towards_class=towards_class, signed=True)
+        queries = linear_queries(ensemble, samples, 20 / 255, towards_class=towards_class, signed=True)
         assert np.array_equal(queries[0][differ], 100 - uphill)
 
 
@@ -152,12 +145,12 @@ def test_adam_takes_the_steps_of_torchs_own():
     assert torch.allclose(ours, theirs, atol=1e-6)
 
 
-def test_drills_favour_hard_lessons_and_follow_the_queue_as_it_wraps():
+def test_prioritised_replay_favours_hard_samples_and_follows_the_queue_as_it_wraps():
     torch.manual_seed(0)
-    drills = Drills(Lessons((1, 1, 1), 9, torch.device("cpu"), 4, scores=False), untried=0.0)
-    drills.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([0, 1, 2])))
-    drills.grade(torch.tensor([0]), torch.tensor([1.0]), 1)
-    drills.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([3, -1, 4])))
-    labels = drills.lessons.aged(drills.pick(1000)).labels
+    replays = PrioritisedReplay(ReplayBuffer((1, 1, 1), 9, torch.device("cpu"), 4, scores=False), untried=0.0)
+    replays.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([0, 1, 2])))
+    replays.update(torch.tensor([0]), torch.tensor([1.0]), 1)
+    replays.add(np.zeros((3, 1, 1, 1), np.uint8), Answers(np.array([3, -1, 4])))
+    labels = replays.buffer.aged(replays.pick(1000)).labels
     assert set(labels.tolist()) == {1, 2, 3, 4}
     assert (labels == 2).float().mean() > 0.85

@@ -137,6 +137,6 @@ def test_several_tags_a_backbone_and_remote_code_are_refused(tmp_path):
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     classes = {"AutoConfig": "own.Config", "AutoModelForImageClassification": "own.Model"}
     (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": classes}))
-    with pytest.raises(InputError, match="custom code|requires you to execute"):
+    with pytest.raises(InputError, match=r"custom code|requires you to execute"):
         open_target(f"hf:{tmp_path}", OFFLINE)
     assert not (tmp_path / "ran").exists()

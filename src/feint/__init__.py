@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from feint.auditing.api import audit
     from feint.auditing.craft import craft
     from feint.auditing.verify import verify
+    from feint.hardening.api import harden
     from feint.runs import Result
 
 __version__ = "0.1.0"
@@ -26,6 +27,7 @@ __all__ = [
     "Result",
     "audit",
     "craft",
+    "harden",
     "verify",
 ]
 
@@ -38,6 +40,7 @@ _HOMES = {
     "Result": "runs",
     "audit": "auditing.api",
     "craft": "auditing.craft",
+    "harden": "hardening.api",
     "verify": "auditing.verify",
 }
 

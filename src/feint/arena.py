@@ -8,6 +8,7 @@ import numpy as np
 import xxhash
 
 from feint.answers import Answers
+from feint.images.pipeline import Pipeline
 from feint.store import Store
 from feint.threat import Bools, Floats, Ints, Pixels, Threat
 
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-class Desk(Protocol):
+class QueryService(Protocol):
     """The audit's side of the arena, behind which the model, the meter and the judge stay."""
 
     def ask(self, pixels: Pixels, owners: Ints | None, stage: str) -> Answers: ...
@@ -25,7 +26,8 @@ class Desk(Protocol):
     def levels(self) -> Floats: ...
     def example(self, image: int) -> Pixels: ...
     def note(self, section: str, values: dict[str, Any]) -> None: ...
-    def tick(self, activity: str | None) -> None: ...
+    def tick(self, activity: str | None, progressed: bool = False) -> None: ...
+    def wait_for_progress(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,9 @@ class Arena:
     offline: bool
     store: Store
     """Checkpoints, and what `feint craft` will need."""
-    _desk: Desk
+    compression: Pipeline
+    """The JPEG steps that a query is known to go through, where they act at about its own resolution."""
+    _service: QueryService
     _watcher: Callable[[Pixels, Answers], None] = lambda pixels, answers: None
 
     def ask(self, pixels: Pixels, owners: Ints | None = None, stage: str = "search") -> Answers:
@@ -60,7 +64,7 @@ class Arena:
 
         When the budget or the time runs out, this ends the attack by raising.
         """
-        answers = self._desk.ask(pixels, owners, stage)
+        answers = self._service.ask(pixels, owners, stage)
         self._watcher(pixels, answers)
         return answers
 
@@ -70,22 +74,22 @@ class Arena:
 
     @property
     def spent(self) -> int:
-        return self._desk.spent()
+        return self._service.spent()
 
     @property
     def remaining(self) -> int:
-        return self._desk.remaining()
+        return self._service.remaining()
 
     def charges(self) -> Ints:
         """The queries charged to each image so far."""
-        return self._desk.charges()
+        return self._service.charges()
 
     def best_levels(self) -> Floats:
         """The distance of each image's best example in grey levels, or inf."""
-        return self._desk.levels()
+        return self._service.levels()
 
     def best_example(self, image: int) -> Pixels:
-        return self._desk.example(image)
+        return self._service.example(image)
 
     def unsolved(self) -> Ints:
         """The attacked images without an example or, under `--eps min`, whose example could be closer."""
@@ -96,25 +100,33 @@ class Arena:
         """A random stream that depends only on the run's seed and on what it is for."""
         return np.random.default_rng([self.seed, *(xxhash.xxh32_intdigest(str(part).encode()) for part in purpose)])
 
-    def tick(self, activity: str | None = None) -> None:
-        """Call often during work that sends no query: it shows `activity` and honours `--max-time`."""
-        self._desk.tick(activity)
+    def tick(self, activity: str | None = None, *, progressed: bool = False) -> None:
+        """Call often during work that sends no query: it shows `activity` and honours `--max-time`.
+
+        `progressed` says that some work has been done which a checkpoint would keep.
+        """
+        self._service.tick(activity, progressed)
+
+    def wait_for_progress(self) -> None:
+        """Put off `--max-time` until the next paid query, or the next tick that has `progressed`."""
+        self._service.wait_for_progress()
 
     def ticker(self, activity: str) -> Callable[[], None]:
         return lambda: self.tick(activity)
 
     def disclose(self, **resources: Any) -> None:
         """Name something that the attacker had, such as `pretrained=[...]`, for the result."""
-        self._desk.note("attacker", resources)
+        self._service.note("attacker", resources)
 
     def record_curve(self, name: str, step: int, **values: float) -> None:
         """Add a point to a training curve. The queries spent so far are added to it."""
-        self._desk.note(f"curve:{name}", {str(step): {"step": step, "queries": self.spent, **values}})
+        self._service.note(f"curve:{name}", {str(step): {"step": step, "queries": self.spent, **values}})
 
-    def record_surrogate(self, name: str, *, accuracy: float, agreement: float) -> None:
+    def record_surrogate(self, name: str, *, accuracy: float, agreement: float, weight: float | None = None) -> None:
         """Say how often a surrogate gives the audited images' labels, and the model's answers to them."""
-        self._desk.note("surrogates", {name: {"name": name, "accuracy": accuracy, "agreement": agreement}})
+        measures = {"accuracy": accuracy, "agreement": agreement} | ({} if weight is None else {"weight": weight})
+        self._service.note("surrogates", {name: {"name": name, **measures}})
 
     def record_field(self, name: str, images: Ints, values: Sequence[Any]) -> None:
         """Add a field, such as `fooled_surrogates`, to these images' rows in the result."""
-        self._desk.note(f"field:{name}", dict(zip(map(str, images.tolist()), values, strict=True)))
+        self._service.note(f"field:{name}", dict(zip(map(str, images.tolist()), values, strict=True)))

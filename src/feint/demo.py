@@ -9,7 +9,7 @@ import torch
 from feint.answers import Answers
 from feint.errors import InputError
 from feint.store import write_atomically
-from feint.surrogates import Lessons
+from feint.surrogates import ReplayBuffer
 from feint.surrogates.networks import ConvNet
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import Trainer, augmented, match_labels
@@ -51,11 +51,11 @@ def _digits() -> tuple[Pixels, Ints]:
 
 
 def _train(pixels: Pixels, labels: Ints) -> torch.export.ExportedProgram:
-    lessons = Lessons(_SHAPE, _CLASSES, torch.device("cpu"), len(pixels), scores=False)
-    lessons.add(pixels, Answers(labels))
+    buffer = ReplayBuffer(_SHAPE, _CLASSES, torch.device("cpu"), len(pixels), scores=False)
+    buffer.add(pixels, Answers(labels))
     with seeded(np.random.default_rng(0)):
         network = ConvNet(16, kernel=5, depth=1).build(_SHAPE, _CLASSES)
         Trainer(network).train(
-            lambda n: augmented(lessons.sample(n)), match_labels, _TRAINING_SAMPLES, 0.02, lambda: None
+            lambda n: augmented(buffer.sample(n)), match_labels, _TRAINING_SAMPLES, 0.02, lambda: None
         )
     return torch.export.export(network, (torch.zeros(2, *_SHAPE),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))

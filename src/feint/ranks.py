@@ -146,6 +146,19 @@ def agreed(decide: Callable[[], _Result]) -> _Result:
     return cast(_Result, outcome.unwrap())
 
 
+def alone(decide: Callable[[], _Result]) -> _Result:
+    """Like `agreed`, for work that would otherwise be shared: within `decide`, there seems to be one rank."""
+
+    def apart() -> _Result:
+        _own.apart = True
+        try:
+            return decide()
+        finally:
+            _own.apart = False
+
+    return agreed(apart)
+
+
 def spread(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
     """Deal `parts` out among the ranks, and return every result on every rank. One rank's failure is everyone's."""
     if (ranks := count()) == 1:

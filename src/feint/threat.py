@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from feint.bounds import WHITE as WHITE
 from feint.bounds import parse_bound
+from feint.constraints import CONSTRAINTS, Constraint, Sparse
 
 Pixels = NDArray[np.uint8]
 """8-bit images, NCHW (or CHW for one)."""
@@ -17,7 +18,7 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
-Norm = Literal["linf", "l2"]
+Norm = Literal["linf", "l2", "l0", "patch"]
 Access = Literal["label", "scores"]
 
 _IMAGE_AXES = (-3, -2, -1)
@@ -25,7 +26,7 @@ _IMAGE_AXES = (-3, -2, -1)
 
 @dataclass(frozen=True)
 class Threat:
-    """`eps` is in pixel units on [0, 1], or None without a bound. `mask` marks the HW pixels that may change."""
+    """`eps` is as `--eps` takes it, or None without a bound. `mask` marks the HW pixels that may change."""
 
     norm: Norm = "linf"
     eps: float | None = 8 / WHITE
@@ -40,26 +41,32 @@ class Threat:
         return cls(cast(Norm, norm), parse_bound(norm, eps), minimise=eps == "min", targeted=targeted)
 
     @property
+    def constraint(self) -> Constraint:
+        return CONSTRAINTS[self.norm]
+
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.constraint, Sparse)
+
+    @property
     def radius(self) -> float:
-        """The bound in grey levels: whole under L∞, infinite without a bound."""
+        """The bound for images in grey levels: whole except under L2, and infinite without a bound."""
         if self.eps is None:
             return math.inf
-        levels = self.eps * WHITE
+        radius = self.eps * self.constraint.unit
         # The slack keeps 8/255 at 8 levels after a trip through float32.
-        return math.floor(levels + 1e-4) if self.norm == "linf" else levels
+        return math.floor(radius + 1e-4) if self.constraint.whole else radius
 
     @property
     def mask_digest(self) -> str | None:
         return None if self.mask is None else xxhash.xxh3_128_hexdigest(self.mask.tobytes())
 
     def size(self, change: Floats) -> Floats:
-        """The norm of each change, in the units it is given in."""
-        if self.norm == "linf":
-            return cast(Floats, np.abs(change).max(axis=_IMAGE_AXES))
-        return cast(Floats, np.sqrt(np.square(change).sum(axis=_IMAGE_AXES, dtype=np.float64)))
+        """The norm of each change."""
+        return np.asarray(self.constraint.measure(change)[..., 0, 0, 0], np.float64)
 
     def levels_between(self, originals: Pixels, examples: Pixels) -> Floats:
-        return self.size(examples.astype(np.float32) - originals).astype(np.float64)
+        return self.size(np.subtract(examples, originals, dtype=np.int16 if self.constraint.whole else np.float64))
 
     def allows(self, originals: Pixels, examples: Pixels) -> Bools:
         """Whether each example is inside the bound and leaves everything outside the mask alone."""
@@ -70,23 +77,10 @@ class Threat:
 
     def snap(self, originals: Pixels, points: Floats, radius: float | Floats | None = None) -> Pixels:
         """Move points, in grey levels, to 8-bit images within the mask and the bound (or a `radius` for each)."""
-        limit = np.asarray(self.radius if radius is None else radius, np.float64)[..., None, None, None]
+        limit = np.asarray(self.radius if radius is None else radius, np.float32)[..., None, None, None]
+        limit = np.floor(limit) if self.constraint.whole else np.minimum(limit, np.float32(1e9))
         change = np.clip(points, 0, WHITE).astype(np.float32, copy=False) - originals
         if self.mask is not None:
             change *= self.mask
-        if self.norm == "linf":
-            whole = np.floor(limit).astype(np.float32)
-            change = np.clip(np.rint(change), -whole, whole)
-        else:
-            change = self._round_into_ball(change, limit)
+        change = self.constraint.round(self.constraint.project(change, limit), limit)
         return cast(Pixels, (originals + change).astype(np.uint8))
-
-    def _round_into_ball(self, change: Floats, limit: Floats) -> Floats:
-        """Rounding lengthens a change, so shrink it until its rounded form fits."""
-        reach, rounded = 0.999, np.rint(change)
-        while (over := (size := self.size(rounded)[..., None, None, None]) > limit).any():
-            change = change * np.where(over, reach * np.minimum(limit, size) / np.maximum(size, 1), 1).astype(
-                np.float32
-            )
-            reach, rounded = reach**2, np.rint(change)
-        return cast(Floats, rounded)

@@ -1,26 +1,120 @@
-"""The default attack: cheap things first, then learning and guided search for what is left."""
+"""The default attack: one budget across all the images, spent on whichever strategy is making progress."""
 
 import math
-from collections import deque
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
-from feint.answers import Answers
 from feint.arena import Arena
-from feint.attacks.guided import Guided
-from feint.search.relay import Relay
-from feint.search.reuse import try_patterns
-from feint.threat import Pixels
+from feint.arithmetic import Arithmetic
+from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
+from feint.attacks.cohort import Cohort
+from feint.attacks.plain_strategies import Evolve, Patterns, PlainSearch, Reuse
+from feint.attacks.scheduler import Record, Scheduler, Strategy
+from feint.attacks.surrogate_strategies import Guide, Learn, Surrogates, Transfer
+from feint.errors import InputError, Stop
+from feint.search.driver import COHORT_VALUES, cohorts_of
+from feint.store import Store
+from feint.threat import Ints, Pixels, Threat
 
-_PILOTS = 8
-_PLAIN_SHARE = 0.25
-_TELLING_QUERIES = 20
-"""A pilot with fewer says little about a search."""
-_PILOTS_TO_BREAK = 0.75
-_PILOTS_TO_RIVAL = 0.25
-"""One success may be luck, and a search that breaks few is never worth giving up the surrogates for."""
-_REMEMBERED_BYTES = 2**26
+VERSION = 2
+"""Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
+_CHECKPOINTS = 8
+_WORTH_ANOTHER_PASS = 0.8
+
+
+@dataclass(frozen=True)
+class Guided(Attack):
+    """Learns surrogates from the pool and from every answer, and lets their gradients steer a search."""
+
+    name = "guided"
+    needs = Needs(norms=EVERY_NORM)
+    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "evolution")
+
+    effort: float = 1.0
+    backbone: str = "auto"
+    exclude: str = ""
+    focus: bool = True
+    reuse: bool = False
+    transfer: bool = True
+    guided: bool = True
+    evolution: bool = True
+
+    def strategies(self) -> list[str]:
+        return [name for name in self.offered if getattr(self, name, True)]
+
+    def described(self) -> dict[str, Any]:
+        return super().described() | {"version": VERSION, "strategies": self.strategies()}
+
+    def check_threat(self, threat: Threat) -> None:
+        if not set(self.strategies()) - {"reuse", "learn", "evolution"}:
+            raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
+        if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
+            from feint.surrogates.public import list_backbones
+
+            list_backbones(self.backbone, self.exclude, offline=True)
+
+    def run(self, arena: Arena) -> None:
+        arithmetic = Arithmetic.allowed(arena.budget, arena.images.shape[1:], self.effort)
+        surrogates = Surrogates(arithmetic, self.backbone, self.exclude)
+        if resumed := arena.store.load("arithmetic"):
+            arithmetic.used = resumed[1]["used"]
+            # Loading the surrogates again may take all of a short --max-time.
+            arena.wait_for_progress()
+        cohorts = cohorts_of(np.flatnonzero(arena.attacked), COHORT_VALUES // arena.images[0].size)
+        before = math.inf
+        # What one cohort leaves goes to the others, until the strategies have next to nothing new to ask.
+        while 0 < arena.remaining < _WORTH_ANOTHER_PASS * before:
+            before = arena.remaining
+            for number, images in enumerate(cohorts):
+                if queries := _share(arena, images, np.concatenate(cohorts[number:])):
+                    cohort = Cohort(arena, images, queries, arithmetic, focus=self.focus)
+                    self._run_cohort(cohort, surrogates, f"states-{number}")
+
+    def _run_cohort(self, cohort: Cohort, surrogates: Surrogates, name: str) -> None:
+        arena = cohort.arena
+        directions, facts = arena.store.load(name) or ({}, {"states": {}, "records": {}, "generations": {}})
+        cohort.restore(directions, facts["states"])
+        learning = "learn" in self.strategies()
+        if learning and (arena.surrogates or surrogates.pool or facts.get("learning")):
+            surrogates.load(cohort)
+        strategies: list[Strategy] = [
+            Patterns(cohort),
+            Reuse(cohort),
+            PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
+            Learn(cohort, surrogates),
+            Transfer(cohort, surrogates, facts["generations"]),
+            Guide(cohort, surrogates),
+            Evolve(cohort),
+        ]
+        records = {strategy: Record(**record | {"idle": 0}) for strategy, record in facts["records"].items()}
+        scheduler = Scheduler(cohort, [each for each in strategies if each.name in self.strategies()], records)
+
+        def save() -> None:
+            if surrogates.pool:
+                surrogates.pool.learner.save()
+            directions, facts["states"] = cohort.saved()
+            facts["records"] = {strategy: asdict(record) for strategy, record in scheduler.records.items()}
+            arena.store.save(name, directions, facts | {"learning": bool(surrogates.pool)})
+            arena.store.save("arithmetic", {}, {"used": surrogates.arithmetic.used})
+
+        saved = (arena.spent, surrogates.generation)
+        try:
+            while surrogates.step(scheduler):
+                if arena.spent - saved[0] > max(1000, arena.budget / _CHECKPOINTS) or surrogates.generation > saved[1]:
+                    save()
+                    saved = (arena.spent, surrogates.generation)
+        except Stop:
+            save()
+            raise
+        save()
+
+    def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
+        from feint.attacks.transfer import craft_on_learnt
+        from feint.crafting import Crafter
+
+        return craft_on_learnt(Crafter("auto" if threat.eps is None else "diverse"), store, threat, batch, device)
 
 
 @dataclass(frozen=True)
@@ -28,55 +122,19 @@ class Auto(Guided):
     """Spends one budget across all the images, on whatever is breaking them. The default."""
 
     name = "auto"
+    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "evolution")
 
     reuse: bool = True
     patterns: bool = True
-    pilot: bool = True
+    search: bool = True
     learn: bool = True
 
-    def run(self, arena: Arena) -> None:
-        answered, opening = _Latest(), arena.store.load("opening")
-        donors = opening[1].get("donors", {}) if opening else {}
-        rival = 0.0
-        if arena.threat.eps is not None and opening is None:
-            watched = arena.watched_by(answered.add)
-            if self.patterns:
-                try_patterns(watched)
-            if self.pilot:
-                rival = _search_if_enough(watched, Relay(watched, donors, reuse=self.reuse))
-            arena.store.save("opening", {}, {"donors": donors})
-        if self.learn and arena.remaining and len(arena.unsolved()):
-            self._guide(arena, answered.batches, rival)
-        Relay(arena, donors, reuse=self.reuse).finish()
 
-
-def _search_if_enough(arena: Arena, relay: Relay) -> float:
-    """If a plain search breaks a few images on a small part of their budget, training would be a waste of time.
-
-    Returns the share that the plain search is likely to break with the whole budget, or 0 if the pilots do not tell.
-    """
-    if not len(images := arena.rng("pilots").permutation(arena.unsolved())):
+def _share(arena: Arena, images: Ints, waiting: Ints) -> int:
+    """A cohort's part of the queries. Past charges count, so that a resumed run does not pay a cohort twice."""
+    images, waiting = (np.intersect1d(group, arena.unsolved()) for group in (images, waiting))
+    if not len(images):
         return 0
-    whole = max(1, arena.remaining) / len(images)
-    pilots, others = np.split(images, [min(_PILOTS, math.ceil(len(images) / 8))])
-    each = max(_PLAIN_SHARE * whole, min(whole, _TELLING_QUERIES) if len(pilots) > _PILOTS // 2 else 0)
-    if (broken := relay.wave(pilots, each)) >= _PILOTS_TO_BREAK:
-        limit = arena.spent + int(each / whole * arena.remaining)
-        relay.waves(others, each)
-        relay.finish(limit - arena.spent)
-        return 0
-    return broken if each > whole / 2 and broken >= _PILOTS_TO_RIVAL else 0
-
-
-class _Latest:
-    """The latest answers, kept for surrogates that do not exist yet."""
-
-    def __init__(self) -> None:
-        self.batches: deque[tuple[Pixels, Answers]] = deque()
-        self._bytes = 0
-
-    def add(self, pixels: Pixels, answers: Answers) -> None:
-        self.batches.append((pixels, answers))
-        self._bytes += pixels.nbytes
-        while self._bytes > _REMEMBERED_BYTES:
-            self._bytes -= self.batches.popleft()[0].nbytes
+    charges = arena.charges()
+    fair = (arena.remaining + charges[waiting].sum()) * len(images) / len(waiting) - charges[images].sum()
+    return int(np.clip(math.ceil(fair), 0, arena.remaining))

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from feint.arena import Arena
 from feint.errors import InputError
 from feint.store import Store
 from feint.threat import Access, Ints, Norm, Pixels, Threat
+
+EVERY_NORM: tuple[Norm, ...] = get_args(Norm)
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from feint.attacks.transfer import CraftingAttack
 from feint.devices import pick_device
 from feint.generators.losses import exploration, imitation
 from feint.generators.networks import NOISE, ImageMaker
-from feint.surrogates import Ensemble, Lessons
-from feint.surrogates.lessons import empty_lessons
+from feint.surrogates import Ensemble, ReplayBuffer
+from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.tensors import load_weights, seeded, to_pixels, weights_of
 from feint.surrogates.training import BATCH, Trainer
 
@@ -34,8 +34,8 @@ class Dast(CraftingAttack):
 
     def run(self, arena: Arena) -> None:
         device, shape = pick_device(arena.device), arena.images.shape[1:]
-        lessons = empty_lessons(arena, device, arena.budget)
-        lessons.restore(arena.store, "answers")
+        buffer = empty_buffer(arena, device, arena.budget)
+        buffer.restore(arena.store, "answers")
         with seeded(arena.rng("players")):
             maker = ImageMaker(shape, arena.classes).to(device)
             new = Ensemble.build([self.architecture], shape, arena.classes, device)
@@ -48,29 +48,29 @@ class Dast(CraftingAttack):
             if self.spare(arena) < 2:
                 break
             with seeded(arena.rng("round", number)):
-                loss = self._round(arena, maker, ensemble.members[0], lessons, steps)
+                loss = self._round(arena, maker, ensemble.members[0], buffer, steps)
             arena.record_curve("substitute", number, loss=loss, **ensemble.measure(arena))
-            lessons.save(arena.store, "answers")
+            buffer.save(arena.store, "answers")
             arena.store.save("image-maker", weights_of(maker))
             ensemble.save(arena.store, shape, arena.classes, rounds=number + 1)
         self.transfer(arena, ensemble)
 
-    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, lessons: Lessons, steps: int) -> float:
+    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer, steps: int) -> float:
         inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute), []
-        fit, device = partial(imitation, beta=self.beta), lessons.device
+        fit, device = partial(imitation, beta=self.beta), buffer.device
         for _ in range(steps):
-            if (count := min(BATCH, self.spare(arena), lessons.capacity)) < 2:
+            if (count := min(BATCH, self.spare(arena), buffer.capacity)) < 2:
                 break
             intended = torch.randint(arena.classes, (count,), device=device)
             images = inventor.forward(torch.randn((count, NOISE), device=device), intended)
             answers = arena.ask(pixels := to_pixels(images), stage="learn")
-            lessons.add(pixels, answers)
+            buffer.add(pixels, answers)
             if len(answered := torch.tensor(answers.labels >= 0, device=device).nonzero()[:, 0]) < 2:
                 continue
-            lesson = lessons.latest(len(answered))
-            seeking = exploration(substitute(images[answered]), lesson, intended[answered], self.beta)
+            samples = buffer.latest(len(answered))
+            seeking = exploration(substitute(images[answered]), samples, intended[answered], self.beta)
             inventor.descend(seeking, _GENERATOR_RATE)
-            losses.append(student.step(lesson, fit, _SUBSTITUTE_RATE))
+            losses.append(student.step(samples, fit, _SUBSTITUTE_RATE))
             for _ in range(self.replay):
-                student.step(lessons.sample(BATCH), fit, _SUBSTITUTE_RATE)
+                student.step(buffer.sample(BATCH), fit, _SUBSTITUTE_RATE)
         return fmean(losses or [0])

@@ -13,21 +13,22 @@ from feint.attacks.base import Attack, Batch, Needs
 from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
-from feint.generators.drills import Drills
 from feint.generators.game import Game, Rules
 from feint.generators.networks import Design, build_critic, build_generator
 from feint.generators.perturber import Perturber
+from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.generators.schedule import Schedule
 from feint.store import Store
-from feint.surrogates import Ensemble, Lessons
+from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource, is_pretrained
-from feint.surrogates.lessons import empty_lessons
-from feint.surrogates.networks import build_network, multiplications
-from feint.surrogates.pretrained import pretrained_for, ready_made
+from feint.surrogates.cost import multiplications
+from feint.surrogates.networks import build_network
+from feint.surrogates.public import pretrained_for, ready_made
+from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
-from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring
 from feint.surrogates.tensors import load_weights, seeded, weights_of
 from feint.surrogates.training import affordable_samples
+from feint.surrogates.training_set import add_pool_images, ignores_mirroring
 from feint.threat import Pixels, Threat
 
 _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
@@ -35,7 +36,7 @@ _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 _D1_SHARE = 4 / 7
 _PRETRAINED_PACE = 0.4
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
-_DRILLS = ("clean difficulty", "queue difficulty")
+_PRIORITIES = ("clean difficulty", "queue difficulty")
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class GenerativeAttack(Attack):
         conditions = arena.classes if arena.threat.targeted else 1
         generator = build_generator(self.generator, shape, conditions).to(device).eval()
         critic = build_critic(shape[0]).to(device)
-        clean, queue = empty_lessons(arena, device, len(arena.pool)), empty_lessons(arena, device, self.queue)
+        clean, queue = empty_buffer(arena, device, len(arena.pool)), empty_buffer(arena, device, self.queue)
 
         def spare() -> int:
             return max(0, arena.remaining - len(arena.unsolved()))
@@ -115,7 +116,7 @@ class GenerativeAttack(Attack):
             kind, d1 = self._new_d1(arena, device)
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["mirrored"] = ignores_mirroring(arena)
-            add_pool_lessons(arena, clean, 0, min(clean.capacity, max(0, budget // 2 - len(arena.images))))
+            add_pool_images(arena, clean, 0, min(clean.capacity, max(0, budget // 2 - len(arena.images))))
         rules = self.rules(arena, progress["mirrored"])
         if rules.optimiser == "muon" and is_pretrained(kind):
             rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate)
@@ -126,10 +127,10 @@ class GenerativeAttack(Attack):
         rules = replace(rules, transferring=rules.refined and not schedule.makes_a_replica(arena.images[0].size))
         guide = softened(d1) if rules.transferring else frozen(d1)
         perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
-        drills = Drills(clean, untried=5.0), Drills(queue, untried=1.0)
-        for key, drill in zip(_DRILLS, drills, strict=True):
-            drill.restore(arrays, key)
-        return Game(arena, perturber, d1, critic, drills[0], drills[1], rules, schedule, spare), progress
+        replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
+        for key, replay in zip(_PRIORITIES, replays, strict=True):
+            replay.restore(arrays, key)
+        return Game(arena, perturber, d1, critic, replays[0], replays[1], rules, schedule, spare), progress
 
     def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
         source = WeightSource.named(self.backbone, arena.offline)
@@ -147,7 +148,7 @@ class GenerativeAttack(Attack):
         return kind, network.to(device).eval()
 
     def _schedule(
-        self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: Lessons, queries: int, kind: str
+        self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: ReplayBuffer, queries: int, kind: str
     ) -> Schedule:
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
@@ -163,11 +164,11 @@ class GenerativeAttack(Attack):
     def _save(self, arena: Arena, game: Game, progress: dict[str, Any]) -> None:
         """The generator's file goes last, since it says which epoch is done."""
         if progress["played"] == 1:
-            game.clean.lessons.save(arena.store, "pool-answers")
-        game.queue.lessons.save(arena.store, "queue")
+            game.clean.buffer.save(arena.store, "pool-answers")
+        game.queue.buffer.save(arena.store, "queue")
         game.perturber.surrogate.save(arena.store, arena.images.shape[1:], arena.classes)
-        difficulties = (drill.difficulty.cpu().numpy() for drill in (game.clean, game.queue))
-        others = weights_of(game.critic, "critic.") | dict(zip(_DRILLS, difficulties, strict=True))
+        difficulties = (replay.difficulty.cpu().numpy() for replay in (game.clean, game.queue))
+        others = weights_of(game.critic, "critic.") | dict(zip(_PRIORITIES, difficulties, strict=True))
         game.perturber.save(arena.store, others, progress)
         # A resumed run has only the saved D1, so an unbroken one carries on from that too.
         game.d1.load_state_dict(game.guide.state_dict())

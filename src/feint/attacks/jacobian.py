@@ -6,7 +6,7 @@ import torch
 
 from feint.arena import Arena
 from feint.attacks.substitutes import SubstituteAttack
-from feint.surrogates import Ensemble, Lessons
+from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.choosing import jacobian_queries
 from feint.surrogates.training import Fit, match_labels
 from feint.threat import Pixels
@@ -34,10 +34,10 @@ class Jacobian(SubstituteAttack):
     def first_size(self, queries: int) -> int:
         return max(1, queries // 20)
 
-    def augment(self, ensemble: Ensemble, lessons: Lessons, first: int, number: int) -> Pixels:
+    def augment(self, ensemble: Ensemble, buffer: ReplayBuffer, first: int, number: int) -> Pixels:
         """The step changes sign every `period` rounds. After three doublings only a uniform sample is augmented."""
-        rows = torch.randperm(len(lessons), device=lessons.device)
+        rows = torch.randperm(len(buffer), device=buffer.device)
         if number > _DOUBLINGS_BEFORE_RESERVOIR:
             rows = rows[: self.reservoir or 4 * first]
         sign = (-1) ** ((number - 1) // self.period) if self.period else 1
-        return jacobian_queries(ensemble, lessons[rows], sign * self.step)
+        return jacobian_queries(ensemble, buffer[rows], sign * self.step)

@@ -8,7 +8,7 @@ import torch
 from feint.arena import Arena
 from feint.attacks.substitutes import SubstituteAttack
 from feint.errors import InputError
-from feint.surrogates import Ensemble, Lessons
+from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.choosing import linear_queries
 from feint.surrogates.training import Fit, MatchLogits, match_labels, match_probabilities
 from feint.threat import Pixels
@@ -48,6 +48,6 @@ class LinearEnsemble(SubstituteAttack):
     def first_size(self, queries: int) -> int:
         return max(1, queries // 10)
 
-    def augment(self, ensemble: Ensemble, lessons: Lessons, first: int, number: int) -> Pixels:
-        initial = lessons[torch.arange(min(first, len(lessons)), device=lessons.device)]
+    def augment(self, ensemble: Ensemble, buffer: ReplayBuffer, first: int, number: int) -> Pixels:
+        initial = buffer[torch.arange(min(first, len(buffer)), device=buffer.device)]
         return linear_queries(ensemble, initial, self.step, towards_class=self.direction == "class", signed=self.signed)

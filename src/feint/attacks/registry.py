@@ -12,7 +12,7 @@ from feint.errors import InputError
 # Imported on demand: a plain search should not wait for torch.
 ATTACKS = {
     "auto": "auto:Auto",
-    "guided": "guided:Guided",
+    "guided": "auto:Guided",
     "linear-ensemble": "linear_ensemble:LinearEnsemble",
     "jacobian": "jacobian:Jacobian",
     "transfer": "transfer:Transfer",
@@ -26,6 +26,7 @@ ATTACKS = {
     "opt": "searches:Opt",
     "square": "searches:Square",
     "bandits": "searches:Bandits",
+    "sparse-rs": "searches:SparseRs",
 }
 
 
@@ -51,6 +52,14 @@ def build_attack(attack: str | Attack, settings: Mapping[str, Any]) -> Attack:
             raise InputError(f"{attack} has no setting {written!r}; it has {', '.join(known) or 'none'}")
         values[key] = _convert(key, value, hints[key])
     return kind(**values)
+
+
+def upgraded_settings(name: str, recorded: dict[str, Any]) -> dict[str, Any]:
+    """A run's settings as this release would record them. The first `auto` and `guided` recorded no `exclude`."""
+    if name not in ("auto", "guided") or "exclude" in recorded:
+        return recorded
+    kept = {key: value for key, value in recorded.items() if (key, value) != ("backbone", "timm/resnet18.a1_in1k")}
+    return {key: kept.get(key, default) for key, default in attack_class(name)().settings().items()}
 
 
 def _convert(key: str, value: Any, hint: Any) -> Any:

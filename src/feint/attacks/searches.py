@@ -16,6 +16,7 @@ from feint.search.hopskipjump import hopskipjump
 from feint.search.normals import SAMPLES
 from feint.search.opt import DIRECTIONS, opt
 from feint.search.rays import rays
+from feint.search.sparse_rs import sparse_rs
 from feint.search.square import square
 
 
@@ -121,3 +122,14 @@ class Bandits(_SearchAttack):
 
     def search(self, case: Case) -> Search:
         return bandits(case, tiles=self.tiles)
+
+
+@dataclass(frozen=True)
+class SparseRs(_SearchAttack):
+    """Sparse-RS: random search for a few pixels or a patch."""
+
+    name = "sparse-rs"
+    needs = Needs(norms=("l0", "patch"))
+
+    def search(self, case: Case) -> Search:
+        return sparse_rs(case)

@@ -11,12 +11,13 @@ from feint.attacks.base import Needs
 from feint.attacks.transfer import CraftingAttack
 from feint.devices import pick_device
 from feint.errors import InputError
-from feint.surrogates import Ensemble, Lessons
-from feint.surrogates.lessons import Lesson, empty_lessons
-from feint.surrogates.networks import build_network, multiplications
-from feint.surrogates.syllabus import pool_order
+from feint.surrogates import Ensemble, ReplayBuffer
+from feint.surrogates.cost import multiplications
+from feint.surrogates.networks import build_network
+from feint.surrogates.replay_buffer import Samples, empty_buffer
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import Fit, Trainer, affordable_samples, augmented
+from feint.surrogates.training_set import pool_order
 from feint.threat import Pixels
 
 _RATES = {"muon": 0.01, "sgd": 0.01, "adam": 0.002}
@@ -53,13 +54,13 @@ class SubstituteAttack(CraftingAttack):
         """The default for `initial`, given the queries that learning may use."""
 
     @abstractmethod
-    def augment(self, ensemble: Ensemble, lessons: Lessons, first: int, number: int) -> Pixels:
-        """The queries of round `number`, from 1. The `first` lessons are the initial set."""
+    def augment(self, ensemble: Ensemble, buffer: ReplayBuffer, first: int, number: int) -> Pixels:
+        """The queries of round `number`, from 1. The `first` samples are the initial set."""
 
     def run(self, arena: Arena) -> None:
         device, shape = pick_device(arena.device), arena.images.shape[1:]
-        lessons = empty_lessons(arena, device, arena.spent + arena.remaining)
-        lessons.restore(arena.store, "answers")
+        buffer = empty_buffer(arena, device, arena.spent + arena.remaining)
+        buffer.restore(arena.store, "answers")
         with seeded(arena.rng("substitutes")):
             fresh = {"rounds": 0, "first": min(len(arena.pool), self.initial or self.first_size(self.spare(arena)))}
             ensemble, progress = Ensemble.load(arena.store, device) or (
@@ -69,24 +70,24 @@ class SubstituteAttack(CraftingAttack):
         first = progress["first"]
         for number in range(progress["rounds"], self.rounds + 1):
             with seeded(arena.rng("round", number)):
-                if number and not len(lessons):
+                if number and not len(buffer):
                     break
                 queries = (
-                    self.augment(ensemble, lessons, first, number) if number else arena.pool[pool_order(arena)[:first]]
+                    self.augment(ensemble, buffer, first, number) if number else arena.pool[pool_order(arena)[:first]]
                 )
-                if not len(queries := queries[: min(self.spare(arena), lessons.capacity - len(lessons))]):
+                if not len(queries := queries[: min(self.spare(arena), buffer.capacity - len(buffer))]):
                     break
-                lessons.add(queries, arena.ask(queries, stage="learn"))
-                loss = self._train(arena, ensemble, lessons, len(queries))
+                buffer.add(queries, arena.ask(queries, stage="learn"))
+                loss = self._train(arena, ensemble, buffer, len(queries))
             arena.record_curve("substitutes", number, loss=loss, **ensemble.measure(arena))
-            lessons.save(arena.store, "answers")
+            buffer.save(arena.store, "answers")
             ensemble.save(arena.store, shape, arena.classes, rounds=number + 1, first=first)
         self.transfer(arena, ensemble)
 
-    def _train(self, arena: Arena, ensemble: Ensemble, lessons: Lessons, added: int) -> float:
-        def draw(count: int) -> Lesson:
-            lesson = lessons.sample(count)
-            return augmented(lesson) if torch.rand(()) < 0.5 else lesson
+    def _train(self, arena: Arena, ensemble: Ensemble, buffer: ReplayBuffer, added: int) -> float:
+        def draw(count: int) -> Samples:
+            samples = buffer.sample(count)
+            return augmented(samples) if torch.rand(()) < 0.5 else samples
 
         shape, losses = arena.images.shape[1:], []
         for place, kind in enumerate(ensemble.names):
@@ -94,10 +95,10 @@ class SubstituteAttack(CraftingAttack):
                 ensemble.members[place] = build_network(kind, shape, arena.classes).to(ensemble.device).eval()
             member = ensemble.members[place]
             cost = multiplications(member, shape, ensemble.device)
-            from_scratch = self.restart or added >= len(lessons)
-            wanted = max(_LEAST_FIRST_SAMPLES, self.passes * len(lessons)) if from_scratch else self.passes * added
+            from_scratch = self.restart or added >= len(buffer)
+            wanted = max(_LEAST_FIRST_SAMPLES, self.passes * len(buffer)) if from_scratch else self.passes * added
             samples = int(min(wanted, affordable_samples(self.effort * _ROUND_WORK, cost, ensemble.device)))
-            if len(lessons):
+            if len(buffer):
                 trainer, tick = Trainer(member, self.optimiser), arena.ticker(f"training substitute {kind}")
                 losses.append(trainer.train(draw, self.fit(arena), samples, _RATES[self.optimiser], tick))
         return sum(losses) / len(ensemble.members)

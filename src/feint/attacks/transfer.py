@@ -5,15 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from feint.arena import Arena
-from feint.attacks.base import Attack, Batch, Needs
+from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
 from feint.crafting import Crafter
 from feint.crafting.recipes import Method
 from feint.devices import pick_device
-from feint.errors import InputError
 from feint.store import Store
 from feint.surrogates import Ensemble
+from feint.surrogates.heads import HEAD_IMAGES, fit_head, supplied_surrogates
+from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import softened
 from feint.surrogates.tensors import seeded
+from feint.surrogates.training import MatchLogits
 from feint.threat import Pixels, Threat
 
 _CHUNK = 256
@@ -72,28 +74,33 @@ class Transfer(CraftingAttack):
     """Crafts on the --surrogate models, with no training."""
 
     name = "transfer"
-    needs = Needs(surrogates=True)
+    needs = Needs(norms=EVERY_NORM, surrogates=True)
 
     def run(self, arena: Arena) -> None:
-        check_surrogates(arena)
         ensemble = _supplied(arena)
         ensemble.measure(arena)
         self.transfer(arena, ensemble)
 
 
 def _supplied(arena: Arena) -> Ensemble:
-    names = [f"supplied {place + 1}" for place in range(len(arena.surrogates))]
-    return Ensemble([softened(module) for module in arena.surrogates], names, pick_device(arena.device))
-
-
-def check_surrogates(arena: Arena) -> None:
-    for place, module in enumerate(arena.surrogates):
-        classes = Ensemble([module], [""], pick_device(arena.device)).logits(arena.images[:1]).shape[2]
-        if classes != arena.classes:
-            raise InputError(f"surrogate {place + 1} has {classes} classes, but the model has {arena.classes}")
+    """One with other classes gets a head that is fitted to the clean answers."""
+    device, members = pick_device(arena.device), []
+    for network, new_head in supplied_surrogates(arena, device):
+        members.append(softened(network))
+        if new_head:
+            clean = empty_buffer(arena, device, len(arena.images))
+            clean.add(arena.images, arena.clean)
+            fit_head(
+                members[-1],
+                clean.latest(min(len(clean), HEAD_IMAGES)),
+                MatchLogits.for_answers(arena.clean),
+                arena.tick,
+            )
+    return Ensemble(members, [f"supplied {place + 1}" for place in range(len(members))], device)
 
 
 def craft_on_learnt(crafter: Crafter, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
+    crafter.check(threat)
     ensemble = Ensemble.learnt(store, pick_device(device))
     goals = ensemble.vote(ensemble.logits(batch.pixels)) if batch.goals is None else batch.goals
     with seeded(np.random.default_rng(0)):

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +33,7 @@ def audit(
     target: str | int | None = None,
     access: str | None = None,
     mask: Any = None,
+    pipeline: str | None = None,
     budget: int | None = None,
     max_time: float | str | None = None,
     pool: Any = None,
@@ -58,6 +60,7 @@ def audit(
     ca_bundle: str | Path | None = None,
     form_field: str | None = None,
     abstain: str | None = None,
+    upload: str | None = None,
     limit: int | None = None,
     seed: int = 0,
     sample_seed: int | None = None,
@@ -83,12 +86,13 @@ def audit(
 
         attack: A name from `feint attacks`, or an `Attack` of your own.
         settings: Changes to a named attack's settings.
-        norm: `linf` or `l2`.
-        eps: The bound on [0, 1], as a number or a fraction such as `"8/255"` (the default under `linf`). `"min"`
-            looks for the smallest distance, and `"none"` takes the first success at any distance.
+        norm: `linf`, `l2`, `l0` (a few pixels) or `patch` (one square).
+        eps: The bound on [0, 1], as a number or a fraction such as `"8/255"` (the default under `linf`). Under `l0`
+            it is the number of pixels, and under `patch` the side. `"min"` looks for the smallest distance, and `"none"` takes the first success at any distance.
         target: `"next"`, `"column"`, or a class by number or name. The default is any wrong class.
         access: `label` or `scores`. The default is all that the model returns.
         mask: A picture or a height × width array. Only its light or true pixels may change.
+        pipeline: Steps between the attacker's image and the model, such as `"jpeg:90,resize:256,crop:224"`.
         budget: The total of queries, clean ones and checks included. The default is 200 for each image.
         max_time: Seconds, or a duration such as `"10m"`, after which to stop with a run that can be resumed.
         pool: Other images that the attacker may learn from, in any form that `images` takes.
@@ -117,6 +121,7 @@ def audit(
         ca_bundle: A PEM file of the authorities to trust.
         form_field: Upload each image as this field of a form.
         abstain: The label with which a server declines an image.
+        upload: The file format for an image endpoint: `"png"`, or `"jpeg:90"` for that quality.
 
         limit: Audit a uniform sample of this many images.
         seed: Seeds the attack.
@@ -152,21 +157,18 @@ def audit(
     check_device(device)
     wanted_access = options.parse_access(access)
     class_count, class_names = options.parse_classes(classes)
-    feeding: dict[str, Any] = {
-        "layout": options.parse_layout(layout),
-        "mean": options.parse_channels("--mean", mean),
-        "std": options.parse_channels("--std", std),
-        "channel_order": options.parse_channel_order(channel_order),
-        "size": options.parse_size(size),
-        "threshold": options.parse_threshold(threshold),
-    }
+    wanted_size = options.parse_size(size)
+    feeding = options.parse_feeding(arguments)
 
     # Imported only now, so that a mistake in the options above is refused at once.
     from feint.attacks import build_attack
     from feint.auditing import distributed as across_ranks
     from feint.auditing.call import written_call
+    from feint.auditing.loading import Sizing, prepare_for, read_pool
     from feint.auditing.plan import Plan, share_class_names, surrogate_digest
     from feint.images import read_images, read_mask
+    from feint.images.photos import RealPath
+    from feint.images.pipeline import Pipeline
     from feint.runs import Result, refuse_out_inside
     from feint.runs.gate import QUERIES_PER_IMAGE
     from feint.targets import ModelOptions, open_surrogate, open_target
@@ -174,17 +176,19 @@ def audit(
     from feint.threat import Threat
 
     threat = Threat.parse(norm, bound, targeted=target is not None)
+    steps = Pipeline.parse(pipeline)
     chosen = build_attack(attack, settings or {})
     chosen.check(threat, access=wanted_access, pool=pool is not None, surrogates=bool(surrogates))
     model_options = ModelOptions(
         **feeding,
-        scale=scale,
-        output=output,
+        size=None if steps.geometry else wanted_size,
         class_names=class_names,
         device=device,
         offline=offline,
     )
-    server = ServerOptions(protocol, concurrency, rate, timeout, retries, headers or {}, ca_bundle, form_field, abstain)
+    server = ServerOptions(
+        protocol, concurrency, rate, timeout, retries, headers or {}, ca_bundle, form_field, abstain, upload
+    )
 
     def lead() -> "Result":
         refuse_out_inside(out, images, pool)
@@ -192,26 +196,29 @@ def audit(
         if earlier_run and out is not None and earlier_run.path.resolve() == Path(out).resolve():
             raise InputError("--baseline is an earlier release's run, so it cannot be --out itself")
         with closing(open_target(model, model_options, server)) as audited:
-            audited.fit = options.fit_for_run(audited.fit, out)
+            sizing = Sizing.of(audited, wanted_size, steps, threat, mask is not None, options.saved_identity(out))
             names, tag = audited.audited_names, audited.choice.tag
-            cases = read_images(
-                images, labels, fit=audited.fit, class_names=names, limit=limit, seed=sample_seed, tag=tag
-            )
+            read = partial(read_images, class_names=names, tag=tag)
+            cases, copies = sizing.read(partial(read, images, labels, limit=limit, seed=sample_seed))
             if not tag:
                 cases = share_class_names(audited, cases, names or cases.class_names)
-            audited.prepare(cases.shape)
+            seen = prepare_for(audited, cases.shape, steps.compression if copies else steps)
             audited.batch_size = min(audited.batch_size, batch_size or audited.batch_size)
-            like_cases = replace(audited.fit, channels=cases.shape[0], size=cases.shape[1:])
-            others = None
+            others, pool_photos = None, None
             if pool is not None:
-                others = read_images(pool, pool_labels, fit=like_cases, class_names=names, tag=tag, labels_matter=False)
-            opened = [open_surrogate(given, cases.shape, model_options) for given in surrogates]
+                others, pool_photos = read_pool(
+                    partial(read, pool, pool_labels, labels_matter=False), cases, sizing.fit, copies
+                )
+            opened = [open_surrogate(given, seen, model_options) for given in surrogates]
             plan = Plan(
                 target=audited,
                 model_options=model_options,
                 images=cases,
                 images_name=options.name_of(images),
+                path=RealPath(steps, copies),
+                jpeg_quality=server.jpeg_quality,
                 pool=others,
+                pool_photos=pool_photos,
                 surrogates=opened,
                 surrogate_digests=[
                     surrogate_digest(given, own[1]) for given, own in zip(surrogates, opened, strict=True)

@@ -9,18 +9,18 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from feint.answers import ABSTAINED, INVALID
+from feint.auditing.pictures import save_examples, save_originals
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline
 from feint.auditing.reference import add_reference
 from feint.oracle import Journal
 from feint.report import write_run_reports
 from feint.report.comparison import against_baseline
-from feint.runs import FORMAT, Result, RunFolder, picture_name, write_pngs
+from feint.runs import FORMAT, Result, RunFolder, picture_name
 from feint.runs.gate import gate_record
 from feint.runs.summary import summarise
 from feint.service import Judge
 from feint.store import write_atomically
-from feint.threat import WHITE
 
 
 def write_result(
@@ -33,12 +33,7 @@ def write_result(
     failure: str | None = None,
 ) -> Result:
     rows = _rows(plan, baseline, journal, judge, model_failed=stopped == "model")
-    write_pngs((folder.path / row["original"], pixels) for row, pixels in zip(rows, plan.images.pixels, strict=True))
-    write_pngs((folder.path / row["file"], judge.example(index)) for index, row in enumerate(rows) if row["file"])
-    # An earlier result may have had an example that has since been refuted or discarded.
-    for row in rows if folder.result.exists() else ():
-        if not row["file"]:
-            (folder.path / "adversarial" / picture_name(row["id"])).unlink(missing_ok=True)
+    save_examples(plan, folder, judge, rows)
     summary = summarise(rows, labelled=plan.images.labels is not None)
     seconds = journal.notes("progress").get("seconds", 0) + time.monotonic() - plan.started
     journal.note("progress", {"seconds": seconds})
@@ -63,7 +58,8 @@ def write_result(
         "curves": {name: list(points.values()) for name, points in journal.sections("curve:").items()},
         "images": rows,
     }
-    add_reference(data, plan.target, folder, wanted=plan.white_box)
+    add_reference(data, plan, folder)
+    save_originals(plan, folder, rows)
     data |= _decisions(plan, Result(folder.path, data))
     write_atomically(folder.result, json.dumps(data, indent=1).encode())
     result = Result.load(folder.path)
@@ -109,7 +105,7 @@ def _rows(plan: Plan, baseline: Baseline, journal: Journal, judge: Judge, model_
             "clean_answer": clean_answer if clean_answer >= 0 else None,
             "answer": success and success.answer,
             "confidence": success and success.confidence,
-            "distance": success and success.levels / WHITE,
+            "distance": success and success.levels / baseline.threat.constraint.unit,
             "stage": success and success.stage,
             "queries_to_break": success and success.own_queries,
             "total_at_break": success and success.total_queries,
@@ -145,6 +141,8 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "access": threat.access,
             "mask_share": None if threat.mask is None else float(threat.mask.mean()),
             "mask_digest": threat.mask_digest,
+            "pipeline": str(plan.path.pipeline) or None,
+            "upload": plan.upload,
         },
         "attack": plan.attack.described(),
         "attacker": {
@@ -171,6 +169,7 @@ def _setting(plan: Plan, baseline: Baseline, journal: Journal) -> dict[str, Any]
             "name": plan.images_name,
             "digest": plan.images.digest(),
             "shape": plan.images.shape,
+            "view": plan.path.copies and str(plan.path.copies.view),
             "fit": {key: value for key, value in asdict(plan.target.fit).items() if key not in ("channels", "size")},
             "labelled": plan.images.labels is not None,
         },

@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feint.attacks import Attack, Batch, build_attack
+from feint.attacks.registry import upgraded_settings
 from feint.auditing.goals import resolve_goals
+from feint.auditing.loading import Reader, read_photos
 from feint.errors import InputError
-from feint.images import Fit, read_images
+from feint.images import Fit, ImageSet, read_images
+from feint.images.photos import RealPath, WorkingCopies
+from feint.images.pipeline import Pipeline
 from feint.runs import Result, RunFolder, picture_name, refuse_out_inside, write_pngs
 from feint.threat import Pixels, Threat
 
@@ -27,7 +32,8 @@ def craft(
 ) -> Pixels:
     """Return unconfirmed examples as uint8 NHWC, and save them as `out/ID.png`.
 
-    They keep to the run's bound and mask.
+    They keep to the run's bound and mask. Where the run kept photographs at their own sizes, so do the files, and the
+    array has their working copies.
 
     Args:
         run: A run folder or result whose attack learnt surrogates or a generator.
@@ -48,9 +54,7 @@ def craft(
     threat = replace(Threat.parse(saved["norm"], saved["bound"], targeted=goal is not None), access=saved["access"])
     if mask := store.load("mask"):
         threat = replace(threat, mask=mask[0]["mask"])
-    channels, height, width = result.data["data"]["shape"]
-    fit = Fit(channels, (height, width), **result.data["data"]["fit"])
-    cases = read_images(images, labels, fit=fit, class_names=model["class_names"])
+    cases, path = _read_like_the_run(partial(read_images, images, labels, class_names=model["class_names"]), result)
     files = [] if out is None else [Path(out) / picture_name(image_id) for image_id in cases.ids]
     if taken := next((file for file in files if file.exists()), None):
         raise InputError(f"{taken} exists already; choose another --out")
@@ -66,12 +70,25 @@ def craft(
     batch = Batch(cases.pixels, None if cases.labels is None and goal is None else goals)
     attack.check_threat(threat)
     examples = attack.craft(store, threat, batch, device)
-    write_pngs(zip(files, examples, strict=False))
+    write_pngs((file, path.example(examples[at], at)) for at, file in enumerate(files))
     return examples.transpose(0, 2, 3, 1)
 
 
+def _read_like_the_run(reader: Reader, result: Result) -> tuple[ImageSet, RealPath]:
+    data = result.data["data"]
+    channels, height, width = data["shape"]
+    if not data.get("view"):
+        return reader(fit=Fit(channels, (height, width), **data["fit"])), RealPath()
+    (cases, photos), view = read_photos(reader, channels), Pipeline.parse(data["view"])
+    if {view.size_after(size) for size in photos.sizes} != {(height, width)}:
+        raise InputError(f"the run's steps, {view}, do not bring these images to {height}×{width}")
+    copies = WorkingCopies(photos, view)
+    return replace(cases, pixels=copies.pixels), RealPath(copies=copies)
+
+
 def _attack_of(result: Result, changes: Mapping[str, Any]) -> Attack:
-    name, settings = result.data["attack"]["name"], result.data["attack"]["settings"]
+    name = result.data["attack"]["name"]
+    settings = upgraded_settings(name, result.data["attack"]["settings"])
     attack = build_attack(name, {**settings, **changes})
     if fixed := next((key for key in changes if key not in attack.crafting_settings), None):
         free = ", ".join(attack.crafting_settings) or "none"

@@ -10,12 +10,13 @@ from feint.arena import Arena
 from feint.attacks import Attack
 from feint.auditing.plan import Plan
 from feint.errors import FeintError, InputError, Stop
+from feint.images.pipeline import Pipeline
 from feint.runs import Result
 from feint.targets import ModelOptions, open_surrogate, open_target
 from feint.targets.http import Remote
 from feint.targets.shared import SharedTarget
 
-_OWN_TO_EACH_RANK = ("surrogates", "device", "store", "_desk", "_watcher")
+_OWN_TO_EACH_RANK = ("surrogates", "device", "store", "_service", "_watcher")
 
 
 class _OnRankZero:
@@ -46,15 +47,26 @@ def briefed(plan: Plan) -> Plan:
     if ranks.count() == 1:
         return plan
     local = not isinstance(plan.target, Remote)
-    ranks.announce((plan.images.shape, local))
+    channels, *size = plan.images.shape
+    steps = plan.remaining_steps
+    ranks.announce(((channels, *steps.size_after((size[0], size[1]))), steps, local))
     _compare(lambda: _holdings(plan.target.digest if local else None, plan.surrogates, plan.attack))
     return replace(plan, target=SharedTarget(plan.target)) if local else plan
+
+
+def surrogates_behind(steps: Pipeline, opened: list[tuple[str, Any]]) -> list[Any]:
+    """The user's surrogates take what the model takes, so they get the same steps in front of them."""
+    if not opened:
+        return []
+    from feint.surrogates.path import behind
+
+    return [behind(steps, module) for _, module in opened]
 
 
 def attack_together(attack: Attack, arena: Arena) -> None:
     if ranks.count() > 1:
         ranks.announce({name: value for name, value in vars(arena).items() if name not in _OWN_TO_EACH_RANK})
-        stand_ins: dict[str, Any] = {"store": _OnRankZero(arena.store), "_desk": _OnRankZero(arena._desk)}
+        stand_ins: dict[str, Any] = {"store": _OnRankZero(arena.store), "_service": _OnRankZero(arena._service)}
         arena = replace(arena, **stand_ins)
     attack.run(arena)
 
@@ -63,7 +75,7 @@ def follow(model: Any, options: ModelOptions, surrogates: Sequence[Any], attack:
     """The whole audit as any other rank sees it. It ends as rank 0's does."""
     if isinstance(briefing := ranks.listen(), Result):
         return briefing
-    shape, local = briefing
+    shape, steps, local = briefing
     opened: list[tuple[str, Any]] = []
     with ExitStack() as stack:
 
@@ -78,8 +90,8 @@ def follow(model: Any, options: ModelOptions, surrogates: Sequence[Any], attack:
 
         _until_told(lambda: _compare(open_models))
         while not isinstance(order := ranks.listen(), Result):
-            own: dict[str, Any] = {"store": _OnRankZero(), "_desk": _OnRankZero(), "device": options.device}
-            arena = Arena(**order, **own, surrogates=[module for _, module in opened])
+            own: dict[str, Any] = {"store": _OnRankZero(), "_service": _OnRankZero(), "device": options.device}
+            arena = Arena(**order, **own, surrogates=surrogates_behind(steps, opened))
             _until_told(lambda arena=arena: attack.run(arena))  # type: ignore[misc]
     return order
 

@@ -3,24 +3,21 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import Any, Literal, cast
 
+from feint.bounds import COUNTED
 from feint.errors import InputError
-
-if TYPE_CHECKING:
-    from feint.images import Fit
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
 
 def default_bound(norm: str) -> str:
-    if norm == "l2":
-        raise InputError("--norm l2 needs --eps: a usual bound depends on the image size, so there is no default")
+    if norm in ("l2", *COUNTED):
+        raise InputError(f"--norm {norm} needs --eps: a usual bound depends on the image size, so there is no default")
     return "8/255"
 
 
@@ -94,6 +91,19 @@ def parse_channels(option: str, values: str | Sequence[float] | None) -> tuple[f
     return tuple(numbers.tolist())
 
 
+def parse_feeding(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that say how a model is fed and read, as `ModelOptions` takes them."""
+    return {
+        "layout": parse_layout(given["layout"]),
+        "scale": given["scale"],
+        "mean": parse_channels("--mean", given["mean"]),
+        "std": parse_channels("--std", given["std"]),
+        "channel_order": parse_channel_order(given["channel_order"]),
+        "output": given["output"],
+        "threshold": parse_threshold(0.5 if given["threshold"] is None else given["threshold"]),
+    }
+
+
 def parse_classes(classes: int | str | Path | Sequence[str] | None) -> tuple[int | None, tuple[str, ...] | None]:
     """The number of classes, and their names if given."""
     if classes is None:
@@ -111,13 +121,12 @@ def parse_classes(classes: int | str | Path | Sequence[str] | None) -> tuple[int
     return count, names
 
 
-def fit_for_run(fit: "Fit", out: str | Path | None) -> "Fit":
-    """A run whose images were not resized by the model's library carries on with the same images."""
+def saved_identity(out: str | Path | None) -> dict[str, Any] | None:
+    """Of the run that is being resumed."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         saved = json.loads(Path(out, "run.json").read_bytes())  # type: ignore[arg-type]
-        if not saved["refused"] and not saved["identity"].get("resizing"):
-            return replace(fit, library=None)
-    return fit
+        return None if saved["refused"] else dict(saved["identity"])
+    return None
 
 
 def name_of(source: Any) -> str:

@@ -11,6 +11,8 @@ from feint.attacks import Attack
 from feint.auditing.goals import check_goal
 from feint.errors import InputError
 from feint.images import ImageSet
+from feint.images.photos import Photos, RealPath, WorkingCopies
+from feint.images.pipeline import Pipeline
 from feint.runs import Result
 from feint.runs.gate import Mode
 from feint.service import Allowance
@@ -21,6 +23,8 @@ from feint.threat import Access, Threat
 if TYPE_CHECKING:
     from torch import nn
 
+_FAR_LARGER = 1.5
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -30,7 +34,12 @@ class Plan:
     model_options: ModelOptions
     images: ImageSet
     images_name: str
+    path: RealPath
+    jpeg_quality: int | None
+    """Of uploads."""
     pool: ImageSet | None
+    pool_photos: Photos | None
+    """Where `pool` has only working copies."""
     surrogates: list[tuple[str, "nn.Module"]]
     surrogate_digests: list[str]
     threat: Threat
@@ -63,6 +72,30 @@ class Plan:
         allowance = Allowance.of(int(self.budget), len(self.images))
         return replace(allowance, resumes=0) if self.target.digest else allowance
 
+    @property
+    def upload(self) -> str | None:
+        return None if self.jpeg_quality is None else f"jpeg:{self.jpeg_quality}"
+
+    @property
+    def remaining_steps(self) -> Pipeline:
+        """What still happens to a query, as far as is known. JPEG on a far larger photograph leaves little trace."""
+        steps, copies = self.path.pipeline + Pipeline.parse(self.upload), self.path.copies
+        if not copies:
+            return steps
+        enlargement = np.median([min(size) for size in copies.photos.sizes]) / min(self.images.shape[1:])
+        kinds = [step.kind for step in self.path.pipeline.steps]
+        return steps.compression if enlargement < _FAR_LARGER or kinds[-1:] == ["jpeg"] else Pipeline()
+
+    def seen_through(self, view: Pipeline) -> "Plan":
+        """The same audit, with other working copies of its photographs."""
+        assert self.path.copies
+        copies, pool = WorkingCopies(self.path.copies.photos, view), self.pool
+        if pool and self.pool_photos:
+            pool = replace(pool, pixels=self.pool_photos.seen_through(view))
+        return replace(
+            self, images=replace(self.images, pixels=copies.pixels), path=replace(self.path, copies=copies), pool=pool
+        )
+
     def check(self) -> None:
         if self.budget < len(self.images):
             raise InputError(
@@ -81,6 +114,8 @@ class Plan:
             "--eps": threat["eps"] == self.threat.eps and (threat["bound"] == "min") == self.threat.minimise,
             "--target": threat["target"] == (None if self.goal is None else str(self.goal)),
             "--mask": threat.get("mask_digest") == self.threat.mask_digest,
+            "--pipeline": threat.get("pipeline") == (str(self.path.pipeline) or None),
+            "--upload": threat.get("upload") == self.upload,
         }
         if unlike := [part for part, alike in same.items() if not alike]:
             raise InputError(f"--baseline {earlier.path} cannot be compared: it has other {', '.join(unlike)}")
@@ -96,7 +131,10 @@ class Plan:
             "reading of the output": [fed.output, fed.threshold, self.confirm],
             "image set": self.images.digest(),
             "threat": [threat.norm, threat.eps, threat.minimise, str(self.goal), self.access, threat.mask_digest],
-            "attack": list(self.attack.described().values()),
+            "--pipeline": str(self.path.pipeline) or None,
+            "--upload": self.upload,
+            "own sizes": bool(self.path.copies) or None,
+            "attack": [self.attack.name, self.attack.described()["settings"]],
             "pool": self.pool.digest() if self.pool else None,
             "list of surrogates": [name for name, _ in self.surrogates],
             "surrogates' weights": self.surrogate_digests,

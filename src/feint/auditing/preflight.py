@@ -16,7 +16,7 @@ from feint.oracle.trials import Trials
 from feint.threat import Bools, Ints, Threat
 
 STAGE = "preprocessing"
-_BEFORE_THE_ATTACK = {"clean", "check", "confirm", "health", "discarded", STAGE}
+_BEFORE_THE_ATTACK = {"clean", "check", "confirm", "health", "discarded", "resolution", STAGE}
 _GOOD_ACCURACY = 0.97
 _GOOD_ACCURACY_OF_A_CALLABLE = 0.9
 """It is promised images in [0, 1] and mostly does its own preprocessing, so it takes more to send it anything else."""
@@ -114,7 +114,7 @@ def _diagnose(plan: Plan, oracle: Oracle, journal: Journal, clean: Answers, answ
         classes=classes,
         conventions=target.other_conventions(images.shape[0]),
         good_accuracy=_GOOD_ACCURACY if target.digest else _GOOD_ACCURACY_OF_A_CALLABLE,
-        trials=Trials(target, oracle.ledger, journal, oracle.reader, STAGE),
+        trials=Trials(target, oracle.path, oracle.ledger, journal, oracle.reader, STAGE),
         ask=lambda pixels: oracle.ask(pixels, np.full(len(pixels), NOBODY), STAGE),
         rng=np.random.default_rng(plan.seed),
     )

@@ -23,7 +23,7 @@ from feint.targets.failures import cause_of
 from feint.targets.function import FunctionTarget
 from feint.targets.local import LocalTarget
 from feint.targets.shared import SharedTarget
-from feint.threat import WHITE, Pixels
+from feint.threat import Pixels
 from feint.whitebox.findings import Finding, Findings
 from feint.whitebox.stages import NAME
 
@@ -41,10 +41,10 @@ def take_reference(
     target, attacked = _own(plan.target), np.flatnonzero(baseline.attacked).tolist()
     if _why_no_gradients(target):
         return
-    findings = Findings.load(_findings_file(folder), bounded=plan.threat.eps is not None)
+    findings = Findings.load(_findings_file(folder), plan.threat)
     if not findings.next_stage(attacked, broken) or time.monotonic() >= plan.deadline:
         return
-    keeper, findings.absent = _Keeper(findings, folder, plan.images.ids), None
+    keeper, findings.absent = _Keeper(findings, folder, plan), None
     console = Console(stderr=True)
     shown = plan.progress and (console.is_terminal or console.is_jupyter)
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
@@ -61,7 +61,9 @@ def take_reference(
 
         repeats = plan.confirm if random else (1, 1)
         task_of = baseline.threat, plan.images.pixels, baseline.labels, baseline.goals, attacked
-        suite = Suite(*task_of, reader, repeats, int(plan.seed), findings, keeper.unsaved)
+        suite = Suite(
+            *task_of, plan.path, plan.remaining_steps, reader, repeats, int(plan.seed), findings, keeper.unsaved
+        )
         try:
             with suppress(OutOfTime):
                 suite.run(target, broken, tick)  # type: ignore[arg-type]
@@ -78,14 +80,15 @@ def take_reference(
             keeper.save()
 
 
-def add_reference(data: dict[str, Any], target: Target, folder: RunFolder, *, wanted: bool) -> None:
+def add_reference(data: dict[str, Any], plan: Plan, folder: RunFolder) -> None:
     """Add `white_box`, `white_box_absent` and the rows' keys to a result. What an earlier call found always counts."""
-    rows, findings = data["images"], Findings.load(_findings_file(folder), bounded=data["threat"]["eps"] is not None)
+    rows, findings = data["images"], Findings.load(_findings_file(folder), plan.threat)
+    wanted, unit = plan.white_box, plan.threat.constraint.unit
     for image, row in enumerate(rows):
         finding = findings.images.get(image, Finding())
         row["white_box_file"] = finding.levels and f"{_PICTURES}/{picture_name(row['id'])}"
-        row["white_box_distance"], row["white_box_answer"] = finding.levels and finding.levels / WHITE, finding.answer
-    cause = _why_no_gradients(_own(target))
+        row["white_box_distance"], row["white_box_answer"] = finding.levels and finding.levels / unit, finding.answer
+    cause = _why_no_gradients(_own(plan.target))
     absent = _absent(cause) if cause else findings.absent
     if not (absent or wanted or findings.images):
         absent = "The white-box reference was skipped, as --no-white-box asks."
@@ -120,8 +123,8 @@ def _figures(rows: list[Row], findings: Findings, wanted: bool) -> dict[str, Any
 class _Keeper:
     """Writes new examples, and then the findings that point to them. Its length is the number of examples."""
 
-    def __init__(self, findings: Findings, folder: RunFolder, ids: list[str]) -> None:
-        self._findings, self._folder, self._ids = findings, folder, ids
+    def __init__(self, findings: Findings, folder: RunFolder, plan: Plan) -> None:
+        self._findings, self._folder, self._ids, self._path = findings, folder, plan.images.ids, plan.path
         self._saved = {image for image, finding in findings.images.items() if finding.levels}
         self._saved_at = time.monotonic()
         self.unsaved: dict[int, Pixels] = {}
@@ -135,7 +138,10 @@ class _Keeper:
 
     def save(self) -> None:
         pictures = self._folder.path / _PICTURES
-        write_pngs((pictures / picture_name(self._ids[image]), pixels) for image, pixels in self.unsaved.items())
+        write_pngs(
+            (pictures / picture_name(self._ids[image]), self._path.example(pixels, image))
+            for image, pixels in self.unsaved.items()
+        )
         self._saved.update(self.unsaved)
         self.unsaved.clear()
         self._findings.seconds += time.monotonic() - self._saved_at

@@ -13,21 +13,23 @@ import numpy as np
 
 from feint.answers import INVALID, Answers
 from feint.arena import Arena
+from feint.auditing import resolution
 from feint.auditing.conclusion import write_result
-from feint.auditing.distributed import attack_together
+from feint.auditing.distributed import attack_together, surrogates_behind
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import STAGE as PREPROCESSING
 from feint.auditing.preflight import Baseline, take_baseline
 from feint.auditing.progress import progress_bar
 from feint.auditing.reference import take_reference
-from feint.errors import InputError, ModelError, Stop
-from feint.oracle import Journal, Oracle, OutputReader
+from feint.errors import BudgetSpent, InputError, ModelError, Stop
+from feint.images.pipeline import Pipeline
+from feint.oracle import NOBODY, Journal, Oracle, OutputReader
 from feint.runs import Result, RunFolder
 from feint.service import FoundRandom, Judge, KnownImages, QueryService, check_resumed_model
 from feint.service.allowance import CHECK, HEALTH
 from feint.service.health import discard_if_failed, trust
 
-_BEFORE_THE_ATTACK = {"clean", PREPROCESSING, CHECK, HEALTH}
+_BEFORE_THE_ATTACK = {"clean", PREPROCESSING, resolution.STAGE, CHECK, HEALTH}
 
 
 class Interrupted(KeyboardInterrupt):
@@ -64,10 +66,13 @@ class _Run:
         plan, oracle, journal = self._plan, self._oracle, self._journal
         if oracle.total > plan.budget:
             raise InputError(f"{self._folder.path} has already spent {oracle.total} queries, more than --budget")
+        with self._replaceable_if_refused():
+            plan = self._plan = self._at_the_models_resolution()
+        oracle.path = plan.path
         self._recognise_model()
         with self._replaceable_if_refused():
             baseline = take_baseline(plan, oracle, journal)
-            judge = Judge(baseline.threat, plan.images.pixels, baseline.goals, oracle.ledger, journal)
+            judge = Judge(baseline.threat, plan.images.pixels, baseline.goals, oracle, journal)
             try:
                 stopped = self._attack(baseline, judge)
                 if plan.white_box:
@@ -80,6 +85,22 @@ class _Run:
                 raise
             except KeyboardInterrupt:
                 raise Interrupted(self._conclude_early(baseline, judge, "interrupt")) from None
+
+    def _at_the_models_resolution(self) -> Plan:
+        """It is found once in a run, if the budget has plenty of room for that."""
+        plan, oracle, journal = self._plan, self._oracle, self._journal
+        if not (copies := plan.path.copies) or plan.path.pipeline:
+            return plan
+        if not journal.notes("view"):
+            found = None
+            with suppress(BudgetSpent):
+                if plan.access != "label" and plan.budget - len(plan.images) >= 10 * resolution.QUERIES:
+                    found = resolution.find_view(
+                        copies.photos, lambda pixels: oracle.ask(pixels, np.full(len(pixels), NOBODY), resolution.STAGE)
+                    )
+            journal.note("view", {"steps": str(found or copies.view), "found": bool(found)})
+        view = Pipeline.parse(journal.notes("view")["steps"])
+        return plan if view == copies.view else plan.seen_through(view)
 
     def _recognise_model(self) -> None:
         plan, journal = self._plan, self._journal
@@ -189,11 +210,12 @@ class _Run:
             classes=baseline.classes,
             pool=plan.pool.pixels if plan.pool else np.empty((0, *plan.images.shape), np.uint8),
             pool_labels=pool_labels,
-            surrogates=[module for _, module in plan.surrogates],
+            surrogates=surrogates_behind(plan.remaining_steps, plan.surrogates),
             budget=plan.budget,
             seed=plan.seed,
             device=plan.model_options.device,
             offline=plan.model_options.offline,
             store=self._folder.store,
-            _desk=service,
+            compression=plan.remaining_steps.compression,
+            _service=service,
         )

@@ -14,14 +14,17 @@ import numpy as np
 
 from feint.answers import ABSTAINED, INVALID, Answers
 from feint.auditing import options
+from feint.auditing.loading import prepare_for
 from feint.errors import InputError
 from feint.images import read_mask
+from feint.images.photos import RealPath
+from feint.images.pipeline import Pipeline
 from feint.oracle import NOBODY, Journal, Oracle, OutputReader
 from feint.runs import Result, RunFolder
 from feint.runs.summary import Row
 from feint.targets import ModelOptions, Target, open_target
 from feint.targets.http import ServerOptions, is_url
-from feint.threat import WHITE, Ints, Pixels, Threat
+from feint.threat import Ints, Pixels, Threat
 
 Outcome = Literal["works", "fixed", "wrong", "invalid", "altered"]
 """`wrong` is a missed original, or neither the attack's goal nor the label. `altered` is not what the run judged."""
@@ -29,7 +32,7 @@ Outcome = Literal["works", "fixed", "wrong", "invalid", "altered"]
 _CHUNK = 256
 _FEEDING = ("layout", "scale", "mean", "std", "channel_order")
 _KINDS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys(("layout", "channel_order", "output", "confirm"), str),
+    **dict.fromkeys(("layout", "channel_order", "output", "confirm", "pipeline", "upload"), str),
     **dict.fromkeys(("scale", "threshold"), float),
     **dict.fromkeys(("mean", "std"), lambda channels: ",".join(map(str, channels))),
 }
@@ -71,6 +74,8 @@ def verify(
     model: Any,
     *,
     classes: int | str | Path | Sequence[str] | None = None,
+    pipeline: str | None = None,
+    upload: str | None = None,
     layout: str | None = None,
     scale: float | None = None,
     mean: str | Sequence[float] | None = None,
@@ -93,6 +98,8 @@ def verify(
         run: A run folder, or a result.
         model: In any form that `audit` takes.
         classes: The number of classes, their names, or a file with a name on each line.
+        pipeline: Steps between an example and the model, such as `"jpeg:90,resize:256,crop:224"`, or `"none"`.
+        upload: The file format for an image endpoint: `"png"` or `"jpeg:Q"`.
         layout: `nchw`, `nhwc` or `flat`.
         scale: The value of white for the model, such as 1 or 255.
         mean: Subtracted after scaling: one number, or one for each channel.
@@ -110,6 +117,7 @@ def verify(
     result = run if isinstance(run, Result) else Result.load(run)
     given: dict[str, Any] = {"layout": layout, "scale": scale, "mean": mean, "std": std}
     given |= {"channel_order": channel_order, "output": output, "threshold": threshold, "confirm": confirm}
+    given |= {"pipeline": pipeline, "upload": upload}
     inherited = _inherit(result, model, given)
     given |= inherited
     options.check_counts(budget=None, limit=None, seed=0, batch_size=batch_size)
@@ -117,28 +125,23 @@ def verify(
     audited = result.data["model"]
     count, names = options.parse_classes(classes)
     fed = ModelOptions(
-        layout=options.parse_layout(given["layout"]),
-        scale=given["scale"],
-        mean=options.parse_channels("--mean", given["mean"]),
-        std=options.parse_channels("--std", given["std"]),
-        channel_order=options.parse_channel_order(given["channel_order"]),
-        output=given["output"],
-        threshold=options.parse_threshold(ModelOptions.threshold if given["threshold"] is None else given["threshold"]),
+        **options.parse_feeding(given),
         class_names=names or tuple(audited["class_names"] or ()) or None,
         device=device,
         offline=offline,
     )
-    threat, rows = _threat(result), result.broken
+    threat, rows, steps = _threat(result), result.broken, Pipeline.parse(given["pipeline"])
     measures = [_measure(result, threat, row) for row in rows]  # a missing picture is found before any query
 
-    with closing(open_target(model, fed, ServerOptions(**server))) as target:
+    with closing(open_target(model, fed, ServerOptions(**server, upload=given["upload"]))) as target:
         if not names:
             _refuse_reordered_classes(target, audited["class_names"])
-        target.prepare(tuple(result.data["data"]["shape"]))
+        _prepare(target, result, steps)
         target.batch_size = min(target.batch_size, batch_size or target.batch_size)
         count = audited["classes"] if classes is None else target.count_classes(count)
         reader = OutputReader("label", count, threshold=fed.threshold, takes_top_sigmoid=True)
         with _passing_oracle(target, reader) as oracle:
+            oracle.path = RealPath(steps)
             clean, answers = _ask(oracle, result, "original", 1), _ask(oracle, result, "file", repeats)
             checks = []
             for row, (distance, intact), [first], said in zip(rows, measures, clean, answers, strict=True):
@@ -147,6 +150,14 @@ def verify(
                 answer = commonest if commonest >= 0 else None
                 checks.append(Check(row["id"], outcome, row["label"], answer, correct, distance))
             return Verification(target.name, checks, oracle.total, inherited)
+
+
+def _prepare(target: Target, result: Result, steps: Pipeline) -> None:
+    shapes = {tuple(result.data["data"]["shape"])}
+    if result.data["data"].get("view") and result.broken:
+        shapes = {result.picture(row["file"]).shape for row in result.broken}
+    for shape in shapes:
+        prepare_for(target, shape, steps)
 
 
 def _outcome(row: Row, said: Ints, needed: int, targeted: bool, original_correct: bool) -> Outcome:
@@ -171,6 +182,7 @@ def _inherit(result: Result, model: Any, given: dict[str, Any]) -> dict[str, Any
         if file.is_file() and is_url(model) == is_url(audited["name"]):
             identity = json.loads(file.read_bytes())["identity"]
             saved["output"] = identity["reading of the output"][0]
+            saved |= {option: result.data["threat"].get(option) for option in ("pipeline", "upload")}
             if all(given[option] is None for option in _FEEDING):
                 saved |= zip(_FEEDING, [*identity["preprocessing"], identity.get("channel order")], strict=True)
         return {key: _KINDS[key](value) for key, value in saved.items() if value is not None and given[key] is None}
@@ -192,7 +204,7 @@ def _threat(result: Result) -> Threat:
 def _measure(result: Result, threat: Threat, row: Row) -> tuple[float, bool]:
     """An example's distance, and whether that is as recorded and the threat allows it."""
     pair: tuple[Pixels, Pixels] = result.picture(row["original"])[None], result.picture(row["file"])[None]
-    distance = float(threat.levels_between(*pair)[0]) / WHITE
+    distance = float(threat.levels_between(*pair)[0]) / threat.constraint.unit
     as_recorded = distance > 0 and math.isclose(distance, row["distance"], rel_tol=1e-6)
     return distance, as_recorded and bool(threat.allows(*pair)[0])
 
@@ -217,8 +229,9 @@ def _ask(oracle: Oracle, result: Result, key: str, repeats: int) -> Ints:
     """The labels for each broken image's picture under `key`, with a column for each repeat."""
     rows = result.broken
     labels = np.empty((len(rows), repeats), np.int64)
-    for start in range(0, len(rows), _CHUNK):
-        chunk = slice(start, start + _CHUNK)
+    size = 1 if result.data["data"].get("view") else _CHUNK
+    for start in range(0, len(rows), size):
+        chunk = slice(start, start + size)
         pixels = np.ascontiguousarray(result.pictures(rows[chunk], key))
         for repeat in range(repeats):
             labels[chunk, repeat] = oracle.ask(pixels, np.full(len(pixels), NOBODY), "verify", afresh=True).labels

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from feint import __version__
-from feint.cli import attacks, audit, craft, demo, report, verify
+from feint.cli import attacks, audit, craft, demo, harden, report, verify
 from feint.errors import FeintError
 from feint.redaction import hide_arguments
 
@@ -34,7 +34,8 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands, commands=[demo.demo, audit.audit, craft.craft, verify.verify, report.report, attacks.attacks]
+    cls=_Commands,
+    commands=[demo.demo, audit.audit, harden.harden, craft.craft, verify.verify, report.report, attacks.attacks],
 )
 @click.version_option(__version__, message="%(version)s", help="Show the version.")
 def app() -> None:

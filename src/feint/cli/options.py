@@ -42,7 +42,7 @@ settings = option(
     callback=partial(_pairs, "--set takes KEY=VALUE"),
     help="Change a setting of the attack.",
 )
-model = _together(
+feeding = _together(
     option("--classes", metavar="N|FILE", help="Their number, or a file of their names."),
     option("--layout", metavar="nchw|nhwc|flat", help="The model's input layout."),
     option("--scale", type=float, metavar="1|255", help="The value of white for the model."),
@@ -51,10 +51,14 @@ model = _together(
     option("--channel-order", metavar="rgb|bgr", help="The order in which the model takes colours. Default: rgb."),
     option("--output", help="The output's name, one tag of a multi-label model, or the path to the answer in JSON."),
     option("--threshold", type=float, help="A single sigmoid at or above this means class 1. Default: 0.5."),
-    option("--confirm", metavar="K/N", help="Repeats that a random model's success must pass. Default: 4/5."),
-    option("--batch-size", type=int, help="The most images in one call or request."),
     device,
     option("--offline", is_flag=True, help="Download nothing."),
+)
+model = _together(
+    feeding,
+    option("--pipeline", metavar="STEPS", help="What happens to an image first, such as jpeg:90,resize:256,crop:224."),
+    option("--confirm", metavar="K/N", help="Repeats that a random model's success must pass. Default: 4/5."),
+    option("--batch-size", type=int, help="The most images in one call or request."),
 )
 server = _together(
     option("--protocol", help="oip, oip-json, oip-binary, v1, mlflow or image."),
@@ -72,5 +76,6 @@ server = _together(
     ),
     option("--ca-bundle", type=PATH, help="A PEM file of the authorities to trust."),
     option("--form-field", help="Upload each image as this field of a form."),
+    option("--upload", metavar="png|jpeg:Q", help="The file format for an image endpoint. Default: png."),
     option("--abstain", help="The label with which a server declines an image."),
 )

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from feint.crafting.constraints import Ball, lengths
+from feint.constraints import lengths
+from feint.crafting.constraints import Ball
 from feint.crafting.losses import Loss, log_odds
 from feint.surrogates import Ensemble
 

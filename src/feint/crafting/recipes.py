@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from feint.constraints import Sparse
 from feint.crafting.carlini_wagner import CarliniWagner
 from feint.crafting.constraints import Ball
 from feint.crafting.loop import Objective, SteepestStep, descend
 from feint.crafting.losses import cross_entropy
+from feint.crafting.sparse import SparseStep
 from feint.errors import InputError
 from feint.surrogates import Ensemble
 from feint.surrogates.augment import shrink_and_pad
@@ -34,6 +36,8 @@ class Crafter:
     def check(self, threat: Threat) -> None:
         if threat.eps is None and self.method not in ("auto", "cw"):
             raise InputError(f"crafting with {self.method} needs a number for --eps")
+        if threat.sparse and (threat.eps is None or self.method not in ("auto", "diverse")):
+            raise InputError(f"crafting under --norm {threat.norm} needs a number for --eps, and the method auto")
         if self.steps < 1:
             raise InputError("the setting steps is at least 1")
 
@@ -63,6 +67,9 @@ class Crafter:
         self, ball: Ball, ensemble: Ensemble, goals: Tensor, targeted: bool, scatter: bool, tick: Callable[[], None]
     ) -> Tensor:
         start, steps = ball.centres, self.steps
+        if isinstance(ball.constraint, Sparse):
+            choice = SparseStep(ball, steps, scatter * torch.randn_like(start))
+            return descend(start, Objective(ensemble, goals, targeted).gradient, choice, ball.project, steps, tick)
         if self.method == "fgsm":
             objective = Objective(ensemble, goals, targeted, cross_entropy)
             return descend(start, objective.gradient, SteepestStep(ball, lambda _: 1), ball.project, 1, tick)

@@ -12,17 +12,17 @@ from torch.nn import functional
 from feint.arena import Arena
 from feint.crafting import Ball
 from feint.crafting.losses import log_odds
-from feint.generators.drills import Drills
 from feint.generators.losses import GeneratorLoss, critic_loss, saturation
 from feint.generators.networks import forget_statistics
 from feint.generators.perturber import Perturber
+from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.generators.probes import near_boundary
 from feint.generators.schedule import Schedule
 from feint.surrogates.augment import mirror, shift, warp
-from feint.surrogates.lessons import Lesson
 from feint.surrogates.precision import MixedPrecision
+from feint.surrogates.replay_buffer import Samples
 from feint.surrogates.sharing import across_ranks
-from feint.surrogates.soften import follow
+from feint.surrogates.soften import update_average
 from feint.surrogates.tensors import to_pixels
 from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, one_cycle
 from feint.waves import Wave, strongest_wave
@@ -62,8 +62,8 @@ class Game:
     perturber: Perturber
     d1: nn.Module
     critic: nn.Module
-    clean: Drills
-    queue: Drills
+    clean: PrioritisedReplay
+    queue: PrioritisedReplay
     rules: Rules
     schedule: Schedule
     spare: Callable[[], int]
@@ -78,9 +78,9 @@ class Game:
         start = self._find_wave(wave_queries) if wave_queries else None
         if self.schedule.warm_up:
             trainer, tick = Trainer(self.d1, self.rules.optimiser), self.arena.ticker("pre-training D1")
-            draw = self._clean_lesson if start is None else self._mixed_lesson
+            draw = self._clean_samples if start is None else self._mixed_samples
             trainer.train(draw, self.rules.fit, self.schedule.warm_up, 0.01, tick, self.schedule.batch)
-        follow(self.guide, self.d1, 1)
+        update_average(self.guide, self.d1, 1)
         if start is not None:
             self._imitate(start)
 
@@ -88,24 +88,24 @@ class Game:
         threat, shape = self.arena.threat, self.arena.images.shape[1:]
 
         def count_fooled(wave: Wave, count: int) -> int:
-            lesson = self.clean.lessons.sample(count)
-            originals = to_pixels(lesson.images)
+            samples = self.clean.buffer.sample(count)
+            originals = to_pixels(samples.images)
             pixels = threat.snap(originals, originals + threat.radius * wave.signs(shape))
             answers = self.arena.ask(pixels, stage="learn")
             self.queue.add(pixels, answers)
-            return int(answers.meet(lesson.labels.cpu().numpy(), targeted=False).sum())
+            return int(answers.meet(samples.labels.cpu().numpy(), targeted=False).sum())
 
         wave, share = strongest_wave(count_fooled, queries, self.arena.rng("waves"))
-        return torch.tensor(wave.signs(shape), device=self.clean.lessons.device) if share >= _USEFUL_WAVE else None
+        return torch.tensor(wave.signs(shape), device=self.clean.buffer.device) if share >= _USEFUL_WAVE else None
 
-    def _mixed_lesson(self, count: int) -> Lesson:
-        return self._clean_lesson(count // 2) + self.queue.lessons.sample(count - count // 2, recency=1.5)
+    def _mixed_samples(self, count: int) -> Samples:
+        return self._clean_samples(count // 2) + self.queue.buffer.sample(count - count // 2, recency=1.5)
 
     def _imitate(self, output: Tensor) -> None:
         maker = Trainer(self.perturber.generator, self.rules.optimiser)
         for step in range(_IMITATION_STEPS):
-            lesson = self._clean_lesson(max(2, self.schedule.batch // 4))
-            made = maker.forward(lesson.images, self.perturber.conditions(lesson.labels))
+            samples = self._clean_samples(max(2, self.schedule.batch // 4))
+            made = maker.forward(samples.images, self.perturber.conditions(samples.labels))
             rate = self.rules.generator_rate * one_cycle((step + 0.5) / _IMITATION_STEPS)
             maker.descend(functional.softplus(-2 * made * output).mean() + saturation(made), rate)
             self.arena.tick()
@@ -119,9 +119,9 @@ class Game:
         targeted, judged = self.arena.threat.targeted, round(schedule.batch * (_CRITIC_SHARE if rules.refined else 1))
         forget_statistics(self.perturber.generator)
         for step in range(schedule.steps):
-            pace, ages = schedule.pace(epoch, step), self.clean.pick(schedule.batch)
-            lesson = self._varied(self.clean.lessons.aged(ages))
-            images, goals = lesson.images, self._goals(lesson.labels)
+            rate_factor, ages = schedule.rate_factor(epoch, step), self.clean.pick(schedule.batch)
+            samples = self._varied(self.clean.buffer.aged(ages))
+            images, goals = samples.images, self._goals(samples.labels)
             output = maker.forward(images, self.perturber.conditions(goals))
             examples = self.perturber.bounded(images, output)
             verdicts = None
@@ -133,28 +133,28 @@ class Game:
             total = loss(logits, verdicts, examples - images, goals, targeted)
             if schedule.annealed and self.arena.threat.norm == "linf":
                 total = total + _SATURATION_WEIGHT * saturation(output)
-            log["generator loss"].append(maker.descend(total, rules.generator_rate * pace))
+            log["generator loss"].append(maker.descend(total, rules.generator_rate * rate_factor))
             odds = log_odds(logits.detach(), goals, targeted)
             if rules.refined:
-                self.clean.grade(ages, functional.softplus(odds + loss.confidence), 0.5)
+                self.clean.update(ages, functional.softplus(odds + loss.confidence), 0.5)
             if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
                 rows = torch.arange(count, device=images.device) % schedule.batch
                 log["success"].append(self._ask(images[rows], examples.detach()[rows], odds[rows], goals[rows]))
             for _ in range(schedule.d1_steps(step)):
-                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * pace**0.75))
+                log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * rate_factor**0.75))
             self.arena.tick(f"epoch {epoch} of {schedule.epochs}")
         return {name: fmean(values) for name, values in log.items()}
 
-    def _clean_lesson(self, count: int) -> Lesson:
-        return self._varied(self.clean.lessons.sample(count))
+    def _clean_samples(self, count: int) -> Samples:
+        return self._varied(self.clean.buffer.sample(count))
 
-    def _varied(self, lesson: Lesson) -> Lesson:
+    def _varied(self, samples: Samples) -> Samples:
         """A generator would learn a small pool by heart. Warping blurs a photograph's textures, so those only move."""
         if not self.rules.refined:
-            return lesson
-        if lesson.images.shape[1] == 1:
-            lesson = replace(lesson, images=warp(lesson.images))
-        return augmented(lesson, mirrored=self.rules.mirrored)
+            return samples
+        if samples.images.shape[1] == 1:
+            samples = replace(samples, images=warp(samples.images))
+        return augmented(samples, mirrored=self.rules.mirrored)
 
     def _view(self, examples: Tensor) -> Tensor:
         if not self.rules.transferring:
@@ -192,14 +192,14 @@ class Game:
         rules, batch = self.rules, self.schedule.batch
         share = rules.queue_weight / (rules.clean_weight + rules.queue_weight)
         queued = min(len(self.queue), round(batch * share))
-        lesson = self._clean_lesson(batch - queued)
+        samples = self._clean_samples(batch - queued)
         if queued:
             ages = self.queue.pick(queued)
-            lesson = self.queue.lessons.aged(ages) + lesson
-        logits = trainer.forward(lesson.images)
+            samples = self.queue.buffer.aged(ages) + samples
+        logits = trainer.forward(samples.images)
         if queued and rules.refined:
-            surprise = functional.cross_entropy(logits[:queued], lesson.labels[:queued], reduction="none")
-            self.queue.grade(ages, surprise.clamp(max=1), 1)
-        loss = trainer.descend(rules.fit(logits, lesson), rate)
-        follow(self.guide, self.d1, 0.05 if rules.refined else 1)
+            surprise = functional.cross_entropy(logits[:queued], samples.labels[:queued], reduction="none")
+            self.queue.update(ages, surprise.clamp(max=1), 1)
+        loss = trainer.descend(rules.fit(logits, samples), rate)
+        update_average(self.guide, self.d1, 0.05 if rules.refined else 1)
         return loss

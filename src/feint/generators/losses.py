@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from feint.crafting.constraints import lengths
+from feint.constraints import lengths
 from feint.crafting.losses import log_odds, margin
-from feint.surrogates.lessons import Lesson
+from feint.surrogates.replay_buffer import Samples
 
 _LEAST_CROSS_ENTROPY = 0.01
 _FULL_OUTPUT = 2
@@ -50,17 +50,17 @@ def saturation(output: Tensor) -> Tensor:
     return (output.abs() - _FULL_OUTPUT).relu().square().mean()
 
 
-def imitation(logits: Tensor, lesson: Lesson, beta: float) -> Tensor:
+def imitation(logits: Tensor, samples: Samples, beta: float) -> Tensor:
     """DaST's d: CE on the model's label, plus `beta` times the squared error on its probabilities."""
-    loss = functional.cross_entropy(logits, lesson.labels)
-    if lesson.scores is None:
+    loss = functional.cross_entropy(logits, samples.labels)
+    if samples.scores is None:
         return loss
-    return loss + beta * functional.mse_loss(logits.softmax(1), lesson.scores.softmax(1))
+    return loss + beta * functional.mse_loss(logits.softmax(1), samples.scores.softmax(1))
 
 
-def exploration(logits: Tensor, lesson: Lesson, intended: Tensor, beta: float) -> Tensor:
+def exploration(logits: Tensor, samples: Samples, intended: Tensor, beta: float) -> Tensor:
     """DaST's generator seeks images that the substitute gets wrong, in every class."""
-    return torch.exp(-imitation(logits, lesson, beta)) + 0.2 * functional.cross_entropy(logits, intended)
+    return torch.exp(-imitation(logits, samples, beta)) + 0.2 * functional.cross_entropy(logits, intended)
 
 
 @dataclass(frozen=True)

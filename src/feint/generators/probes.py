@@ -33,7 +33,7 @@ def _growth(odds: Tensor) -> Tensor:
 
 def _noise(ball: Ball) -> Tensor:
     count, channels, *sides = ball.centres.shape
-    each = ball.radius / (1 if ball.norm == "linf" else math.sqrt(ball.centres[0].numel()))
+    each = ball.radius / ball.measure(ball.centres + 1)
     coarse = torch.randn((count, channels, *(math.ceil(side / 2) for side in sides)), device=ball.centres.device)
     noise = _NOISE * each * functional.interpolate(coarse, sides, mode="bilinear")
     return noise if ball.mask is None else noise * ball.mask

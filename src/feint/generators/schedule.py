@@ -69,7 +69,7 @@ class Schedule:
     def d1_steps(self, step: int) -> int:
         return int((step + 1) * self.d1_share) - int(step * self.d1_share)
 
-    def pace(self, epoch: int, step: int) -> float:
+    def rate_factor(self, epoch: int, step: int) -> float:
         """The factor on the learning rates. A long schedule takes smaller steps."""
         if not self.annealed:
             return 1

@@ -42,7 +42,7 @@ def _stack_rows(array: NDArray[Any], rows: Ints, request: Request) -> Pixels:
     step = max(1, _VALUES_AT_ONCE // array[0].size)
     starts = range(0, len(rows), step)
     chunks = (_to_levels(array[rows[start : start + step]], request.name) for start in starts)
-    if resized or channels not in (1, 3) or channels > (fit.channels or channels):
+    if resized or request.undecoded is not None or channels not in (1, 3) or channels > (fit.channels or channels):
         pictures = (_picture(levels) for chunk in chunks for levels in chunk)
         return stack_pictures(pictures, len(rows), lambda at: f"row {rows[at]} of {request.name}", request)
     pixels = allocate((len(rows), fit.channels or channels, height, width), request.name)

@@ -38,6 +38,8 @@ class ImageSet:
     labels: Ints | None = None
     targets: Ints | None = None
     class_names: list[str] | None = None
+    photos_digest: str | None = None
+    """Set where `pixels` are only working copies of photographs."""
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -47,8 +49,8 @@ class ImageSet:
         return cast(Shape, self.pixels.shape[1:])
 
     def digest(self) -> str:
-        digest = xxhash.xxh3_128(repr((self.pixels.shape, self.ids)).encode())
-        for array in (self.pixels, self.labels, self.targets):
+        digest = xxhash.xxh3_128(repr((self.photos_digest or self.pixels.shape, self.ids)).encode())
+        for array in (None if self.photos_digest else self.pixels, self.labels, self.targets):
             if array is not None:
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()

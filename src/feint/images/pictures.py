@@ -2,14 +2,14 @@
 
 import io
 import math
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from feint.errors import InputError
-from feint.images.imageset import Fit
+from feint.images.imageset import Fit, Shape
 from feint.images.libraries import resize_as
 from feint.images.limits import MAX_PICTURE_PIXELS
 from feint.threat import WHITE, Pixels
@@ -78,6 +78,24 @@ def to_pixels(image: Image.Image, channels: int | None) -> Pixels:
     if channels and channels != len(image.mode):
         image = image.convert("L" if channels == 1 else "RGB")
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+
+
+def to_image(pixels: Pixels) -> Image.Image:
+    """From CHW."""
+    return Image.merge("L" if len(pixels) == 1 else "RGB", list(map(Image.fromarray, pixels)))
+
+
+def shape_of(picture: Picture, name: str) -> Shape:
+    """What `decode` would give, from the file's header where that is enough."""
+    with (
+        suppress(OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError),
+        nullcontext(picture) if isinstance(picture, Image.Image) else _open(picture) as image,
+    ):
+        if image.mode in ("L", "RGB") and image.width * image.height <= MAX_PICTURE_PIXELS:
+            sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            return len(image.mode), *(image.size if sideways else (image.height, image.width))
+    image = decode(picture, name)
+    return len(image.mode), image.height, image.width
 
 
 def resize(image: Image.Image, size: tuple[int, int], fit: Fit) -> Image.Image:

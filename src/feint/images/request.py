@@ -28,6 +28,8 @@ class Request:
     """With one, each label only says whether an image has it."""
     labels_matter: bool = True
     """False for a pool, which loses nothing by a table that is not read."""
+    undecoded: list[Any] | None = None
+    """With a list, each picture and its name go there as they are, and the set's pixels are left empty."""
 
     @property
     def ignores_labels(self) -> bool:

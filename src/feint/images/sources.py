@@ -30,13 +30,14 @@ def read_images(
     seed: int = 0,
     tag: Tag | None = None,
     labels_matter: bool = True,
+    undecoded: list[Any] | None = None,
 ) -> ImageSet:
     """Decode a file, folder, array or data set to 8-bit NCHW. `limit` takes a seeded uniform sample."""
     if fit.channels not in (None, 1, 3):
         raise InputError(f"the model takes {fit.channels} channels, but feint sends grey or RGB; check --layout")
     is_path = isinstance(source, str | os.PathLike)
     name = without_secrets(os.fspath(source)) if is_path else f"the {type(source).__name__} of images"
-    request = Request(name, fit, labels, class_names, limit, seed, tag, labels_matter)
+    request = Request(name, fit, labels, class_names, limit, seed, tag, labels_matter, undecoded)
     if not is_path:
         return read_array(source, request) if is_array(source) else read_dataset(source, request)
     try:

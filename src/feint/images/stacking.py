@@ -22,6 +22,9 @@ _PIXELS_WORTH_THREADS = 96 * 96
 
 def stack_pictures(pictures: Iterable[Picture], count: int, name: Callable[[int], str], request: Request) -> Pixels:
     """`name` gives the name of the nth picture. The set is grey only if the model or every picture is."""
+    if request.undecoded is not None:
+        request.undecoded.extend((picture, name(at)) for at, picture in enumerate(pictures))
+        return allocate((count, 0, 0, 0), request.name)
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         return _stack(pictures, count, name, request)
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feint.errors import BudgetSpent, FeintError, InputError, ModelError, OutOfTime, Stop
+from feint.images.photos import RealPath
 from feint.oracle.journal import Journal
 from feint.oracle.ledger import Ledger
 from feint.oracle.pending import PendingBatch
@@ -57,10 +58,10 @@ class Dispatcher:
         self._largest_answered = self._refusals = 0
         self._called_off = threading.Event()
 
-    def dispatch(self, batch: PendingBatch, deadline: float) -> None:
+    def dispatch(self, batch: PendingBatch, path: RealPath, deadline: float) -> None:
         if not (count := len(batch.pixels)):
             return
-        self._batch = batch
+        self._batch, self._path = batch, path
         self._waiting = deque(_Request(slice(0, count)).cut(self._limiter.share(count)))
         self._flying: set[_Request] = set()
         self._landed: queue.SimpleQueue[tuple[_Request, Outcome]] = queue.SimpleQueue()
@@ -137,7 +138,7 @@ class Dispatcher:
         outcome: Outcome = None
         try:
             with suppress(_CalledOff):
-                outcome = self._target.exchange(pixels, self._turn(called_off))
+                outcome = self._target.exchange(self._path(pixels), self._turn(called_off))
         except BaseException as error:
             called_off.set()
             outcome = error

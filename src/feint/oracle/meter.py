@@ -7,6 +7,7 @@ import numpy as np
 
 from feint.answers import Answers
 from feint.errors import BudgetSpent, Stop
+from feint.images.photos import RealPath
 from feint.oracle.dispatcher import Dispatcher
 from feint.oracle.journal import Journal, StoredAnswer
 from feint.oracle.ledger import Ledger
@@ -26,6 +27,8 @@ class Oracle:
         self._target, self._journal = target, journal
         self.reader, self.ledger = reader, Ledger(journal, budget)
         self.deadline = math.inf
+        self.path = RealPath()
+        """Queries are cached and judged as they come, and sent as this makes them."""
         self._last_reusable = math.inf
         self._dispatcher = None
         if isinstance(target, Remote):
@@ -111,7 +114,7 @@ class Oracle:
         batch = PendingBatch(pixels, owners, digests, stage, self._journal, self.reader, on_answers)
         try:
             if self._dispatcher:
-                self._dispatcher.dispatch(batch, self.deadline)
+                self._dispatcher.dispatch(batch, self.path, self.deadline)
             else:
                 self._call(batch)
         finally:
@@ -126,5 +129,5 @@ class Oracle:
                 raise BudgetSpent
             rows = slice(start, min(count, start + min(self._target.batch_size, self.remaining)))
             self.ledger.reserve(batch.owners[rows], batch.stage)
-            batch.receive(rows, self._target.predict(batch.pixels[rows]))
+            batch.receive(rows, self._target.predict(self.path(batch.pixels[rows])))
             start = rows.stop

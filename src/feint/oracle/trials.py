@@ -7,6 +7,7 @@ import numpy as np
 
 from feint.answers import INVALID
 from feint.errors import FeintError
+from feint.images.photos import RealPath
 from feint.oracle.journal import Journal
 from feint.oracle.ledger import NOBODY, Ledger
 from feint.oracle.outputs import OutputReader
@@ -18,6 +19,7 @@ from feint.threat import Ints, Pixels
 @dataclass(frozen=True)
 class Trials:
     target: Target
+    path: RealPath
     ledger: Ledger
     journal: Journal
     reader: OutputReader
@@ -31,7 +33,7 @@ class Trials:
             for start in range(0, len(pixels), self.target.batch_size):
                 batch = pixels[start : start + self.target.batch_size]
                 self.ledger.reserve(np.full(len(batch), NOBODY), self.stage)
-                output = self.target.predict_with(batch, convention)
+                output = self.target.predict_with(self.path(batch), convention)
                 self.journal.count(self.stage, answered=len(batch))
                 labels[start : start + len(batch)] = reader.read(output, len(batch)).labels
         return labels

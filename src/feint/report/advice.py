@@ -30,13 +30,13 @@ def _training(result: Result) -> Iterator[Caution]:
         yield Caution(
             "choose-a-bound",
             "Decide how large a change the model must withstand.",
-            "If the median is below that, use adversarial training. To gate a release, audit with that --eps.",
+            "If the median is below that, train for it with feint harden. To gate a release, audit with that --eps.",
         )
     elif (fooled >= _WEAK * attacked and not good_enough) or (failed and fooled >= max(wrong, 1)):
         yield Caution(
             "adversarial-training",
             "If attackers can choose its input, retrain the model.",
-            "Use adversarial training at this bound, with fresh examples at every step. Check it with --baseline.",
+            "feint harden does adversarial training at a bound in L∞ or L2, and compares the new model with this one.",
         )
     elif doubt(result) or any(ruling.outcome == "inconclusive" for ruling in rulings(result)):
         yield Caution("finish-the-audit", "Do not rely on the model yet.", "This audit does not show that it holds.")

@@ -6,7 +6,7 @@ from statistics import median_low
 from feint.report import outcomes, terms
 from feint.report.gallery import PAGE, Card, Detail, Gallery, Size, View, fill
 from feint.report.outcomes import Example
-from feint.report.pictures import amplify, data_uri, is_exact
+from feint.report.pictures import amplify, data_uri, is_exact, sampled
 from feint.report.similarity import ssim
 from feint.report.text import NORMS, clipped, counted, distance, lowered, percent
 from feint.runs import Result
@@ -52,7 +52,7 @@ def leading_example(result: Result) -> int | None:
 
 def card(result: Result, row: Row, size: Size) -> Card:
     outcome, example, large = outcomes.outcome(row), outcomes.best_example(result, row), size == "large"
-    original = result.picture(row["original"]) if size else None
+    original = sampled(result.picture(row["original"])) if size else None
     uri = None if original is None else data_uri(original, large=large)
     views = [View("Original", uri, answer_name(result, row["clean_answer"]), "" if example else outcome)]
     numbers: dict[str, float | None] = {"label": row["label"]}
@@ -62,7 +62,7 @@ def card(result: Result, row: Row, size: Size) -> Card:
         numbers |= {"answer": example.answer, "distance": round(example.distance, 5)}
         numbers["queries"] = outcomes.queries_to_break(row) if row["status"] == "broken" else None
         if original is not None:
-            pixels = result.picture(example.file)
+            pixels = sampled(result.picture(example.file))
             difference, gain = amplify(original, pixels)
             uri = data_uri(pixels, large=large)
             change = View("Change", data_uri(difference, large=large, is_change=True), f"amplified ×{gain:.3g}")
@@ -79,7 +79,7 @@ def card(result: Result, row: Row, size: Size) -> Card:
         line=line,
         file=clipped(example.file if example else row["original"], LONGEST_ID),
         details=details,
-        exact=bool(size) and is_exact(result.data["data"]["shape"], large=large),
+        exact=original is not None and is_exact(original.shape, large=large),
     )
 
 
@@ -123,6 +123,8 @@ def _details(result: Result, row: Row) -> list[Detail]:
     for example in outcomes.examples(row):
         name = f"White-box example, at {distance(example.distance, norm)}" if example.white_box else "Example"
         details.append(file_detail(name, example.file))
+    if row.get("upload"):
+        details.append(file_detail("The file that was sent", row["upload"]))
     return details
 
 

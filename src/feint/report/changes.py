@@ -101,7 +101,9 @@ class Changes:
             line=f"class {label}",
             file="",
             details=details,
-            exact=bool(size) and is_exact(self._first.data["data"]["shape"], large=large),
+            exact=bool(size)
+            and not self._first.data["data"].get("view")
+            and is_exact(self._first.data["data"]["shape"], large=large),
         )
 
 

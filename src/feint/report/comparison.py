@@ -15,6 +15,9 @@ _Aspects = dict[str, Callable[[dict[str, Any]], Any]]
 # Runs that differ in one of these answer different questions.
 _QUESTION: _Aspects = {
     "They audit different images or labels.": lambda data: data["data"]["digest"],
+    "Their images take different paths to the model.": lambda data: [
+        data["threat"].get(key) for key in ("pipeline", "upload")
+    ],
     "They measure distance in different norms.": lambda data: data["threat"]["norm"],
     "They have different bounds.": lambda data: round(data["threat"]["eps"] or 0, 6) or data["threat"]["bound"],
     "They have different targets.": lambda data: _targets(data),

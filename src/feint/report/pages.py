@@ -9,6 +9,7 @@ from feint.report import breakdown, cards, comparison, outcomes, provenance, ter
 from feint.report.changes import Changes
 from feint.report.gallery import Gallery
 from feint.report.opening import Opening
+from feint.report.places import places
 from feint.report.plots import outcome_charts, training_charts
 from feint.report.rendering import render
 from feint.report.text import ABSENT, clipped, joined, percent
@@ -34,6 +35,7 @@ def report_page(result: Result, *, pictures: bool) -> str:
         weakest=breakdown.weakest_class(result, classes),
         confusions=breakdown.confusions(result, classes),
         charts=outcome_charts({"": result}),
+        places=places(result) if pictures else None,
         stages=breakdown.stages(result),
         baseline=verdict.ruling(result, "baseline"),
         training=training_charts(result),

@@ -12,11 +12,18 @@ from feint.threat import WHITE, Pixels
 # By whether the picture is one of the first, which get more room.
 _MOST_EXACT_PIXELS = {True: 320 * 320, False: 64 * 64}
 _LONGEST_SIDE = {True: 512, False: 160}
+_LONGEST_SAMPLED_SIDE = 1024
 _JPEG_QUALITY = {True: 90, False: 75}
 
 
 def is_exact(shape: Sequence[int], *, large: bool) -> bool:
     return shape[1] * shape[2] <= _MOST_EXACT_PIXELS[large]
+
+
+def sampled(pixels: Pixels) -> Pixels:
+    """Every nth pixel of a large photograph, which keeps the true size of a change."""
+    step = -(-max(pixels.shape) // _LONGEST_SAMPLED_SIDE)
+    return pixels[:, ::step, ::step]
 
 
 def amplify(original: Pixels, example: Pixels) -> tuple[Pixels, float]:

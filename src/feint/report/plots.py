@@ -70,12 +70,12 @@ def accuracy_curve(result: Result, white_box: bool = False) -> list[Point]:
 
 def _distance_chart(norm: str, lines: list[tuple[int, str, Result, bool]]) -> Chart:
     title = f"{NORMS[norm]} distance, as --eps takes it"
-    axis, unit = (Axis(title, f"/{WHITE}"), WHITE) if norm == "linf" else (Axis(title, whole=False), 1)
+    axis, unit = (Axis(title, f"/{WHITE}"), WHITE) if norm == "linf" else (Axis(title, whole=norm != "l2"), 1)
     series = [
         Series(name, [(round(x * unit, 4), y) for x, y in accuracy_curve(run, white)], shade, _judged(run))
         for shade, name, run, white in lines
     ]
-    note = f"Images with no known example this close. Distance is {terms.distance_meaning(norm)}."
+    note = f"Images with no known example this close. Distance is {terms.DISTANCES[norm]}."
     if any(run.data["threat"]["bound"] != "min" for _, _, run, _ in lines):
         note += " Only --eps min seeks the closest example, so the true curve may lie far lower."
     title = f"{'Accuracy' if terms.is_labelled(lines[0][2]) else 'Stability'} against distance"

@@ -39,7 +39,7 @@ def facts(result: Result) -> dict[str, str]:
     data = result.data
     model, images, attacker, run = data["model"], data["data"], data["attacker"], data["run"]
     channels, height, width = images["shape"]
-    kinds = [f"{height}×{width}", "grey" if channels == 1 else "colour"]
+    kinds = ["at their own sizes" if images.get("view") else f"{height}×{width}", "grey" if channels == 1 else "colour"]
     kinds.append("labelled" if images["labelled"] else "unlabelled, so the model’s clean answers stand in")
     mask_share, confirm = data["threat"]["mask_share"], model.get("confirm")
     attack, reference, gate = data["attack"], outcomes.reference(result), data.get("gate")
@@ -52,6 +52,9 @@ def facts(result: Result) -> dict[str, str]:
         "Data digest": images["digest"],
         "Bound": terms.bound(result),
         "Mask": mask_share is not None and f"{percent(mask_share)} of the pixels may change",
+        "Upload": data["threat"].get("upload"),
+        "Pipeline": data["threat"].get("pipeline"),
+        "Searched at": images.get("view") and f"{height}×{width} ({images['view']})",
         "Goal": terms.goal(result),
         "Attacker saw": terms.seen(result),
         "Attacker had": joined(terms.means(result) or ["nothing else"]),

@@ -2,6 +2,7 @@
 
 import math
 
+from feint.bounds import COUNTED
 from feint.report.text import NORMS, clipped, counted, distance, joined, percent
 from feint.runs import Result
 from feint.threat import WHITE, Threat
@@ -30,10 +31,18 @@ STAGES = {
     "reuse": "Tries the changes that broke other images.",
     "transfer": "Tries examples made on the attacker’s copies of the model.",
     "guided": "Searches in the directions that those copies suggest.",
+    "evolution": "Adds noise to the best change, and learns from each answer which way to move it.",
+    "resolution": "Finds how much of a photograph the model sees, and how sharply.",
     "rays": "Flips blocks of the change, using only the top class.",
     "square": "Changes random squares, and keeps those that move the scores.",
     "cgba": "Walks along the boundary between classes, towards the original.",
     "search": "Searches one image at a time, steered by the model’s answers.",
+}
+DISTANCES = {
+    "linf": "the most that any pixel changes, on a scale of 0 to 1",
+    "l2": "the length of the whole change, with pixels on a scale of 0 to 1",
+    "l0": "the number of pixels that change, to any colour",
+    "patch": "the side of the one square that changes, to any content",
 }
 METRICS = {
     "agreement": "How often a surrogate gave the model’s answer.",
@@ -68,8 +77,10 @@ def robust_name(result: Result) -> str:
 
 def change(result: Result, size: float) -> str:
     """How a change of this size looks. One measured in L2 may gather in places, so its mean counts double."""
-    levels = size * WHITE
-    if result.data["threat"]["norm"] == "l2":
+    levels, norm = size * WHITE, result.data["threat"]["norm"]
+    if norm in COUNTED:
+        return f"a {distance(size, norm)} patch" if norm == "patch" else f"a change to {distance(size, norm)}"
+    if norm == "l2":
         levels *= 2 / math.sqrt(math.prod(result.data["data"]["shape"]))
     if levels < _UNSEEN + 0.5:
         return "a change too small to see"
@@ -81,7 +92,9 @@ def bound(result: Result) -> str:
     norm, written = NORMS[threat["norm"]], threat["bound"]
     if not is_bounded(result):
         return f"{norm}, no bound, " + ("smallest distance" if written == "min" else "first success")
-    if threat["norm"] != "linf":
+    if threat["norm"] in COUNTED:
+        return f"{norm} {distance(threat['eps'], threat['norm'])}"
+    if threat["norm"] == "l2":
         return f"{norm} {threat['eps']:g}"
     radius = Threat("linf", threat["eps"]).radius
     levels = distance(radius / WHITE, "linf")
@@ -89,20 +102,14 @@ def bound(result: Result) -> str:
     return f"{norm} {levels}" if on_the_grid else f"{norm} {threat['eps']:g} ({levels})"
 
 
-def distance_meaning(norm: str) -> str:
-    if norm == "linf":
-        return "the most that any pixel changes, on a scale of 0 to 1"
-    return "the length of the whole change, with pixels on a scale of 0 to 1"
-
-
 def bound_meaning(result: Result) -> str:
     threat = result.data["threat"]
     if not is_bounded(result):
-        return f"{NORMS[threat['norm']]} distance is {distance_meaning(threat['norm'])}."
+        return f"{NORMS[threat['norm']]} distance is {DISTANCES[threat['norm']]}."
     if threat["norm"] == "linf":
         levels = Threat("linf", threat["eps"]).radius
         return f"The bound lets each pixel move by {levels:g} of its {WHITE} levels."
-    return f"The bound limits {distance_meaning('l2')}."
+    return f"The bound limits {DISTANCES[threat['norm']]}."
 
 
 def goal(result: Result) -> str:

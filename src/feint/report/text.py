@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from fractions import Fraction
 from typing import Any
 
-from feint.threat import WHITE
+from feint.bounds import COUNTED, WHITE
 
-NORMS = {"linf": "L∞", "l2": "L2"}
+NORMS = {"linf": "L∞", "l2": "L2", "l0": "L0", "patch": "Patch"}
 ABSENT = "–"
 
 
@@ -58,6 +58,8 @@ def distance(value: float | None, norm: str) -> str:
         return ABSENT
     if norm == "linf":
         return f"{round(value * WHITE, 1):g}/{WHITE}"
+    if norm in COUNTED:
+        return f"{value:g}×{value:g}" if norm == "patch" else f"{value:g} {'pixel' if value == 1 else 'pixels'}"
     return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 

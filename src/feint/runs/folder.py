@@ -16,6 +16,7 @@ from urllib.parse import quote
 import filelock
 import xxhash
 
+from feint.attacks.registry import upgraded_settings
 from feint.errors import FeintError, InputError
 from feint.oracle.journal import DamagedJournal, Journal
 from feint.store import Store, write_atomically
@@ -155,6 +156,8 @@ class RunFolder:
         saved = self._read_identity() if self._identity.exists() else None
         if saved and not saved["refused"]:
             known = {part: identity[part] for part in _ADDED_LATER if part in identity} | saved["identity"]
+            name, settings = known["attack"]
+            known["attack"] = [name, upgraded_settings(name, settings)]
             if changed := [part for part, value in identity.items() if known.get(part) != value]:
                 raise InputError(f"{self.path} holds a run with a different {', '.join(changed)}; choose another --out")
             self._write_identity(saved | {"identity": identity})

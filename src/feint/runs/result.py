@@ -107,7 +107,10 @@ class Result:
         """The PNGs that these rows name under `file` or `original`, as NCHW."""
         if not rows:
             return np.empty((0, *self.data["data"]["shape"]), np.uint8)
-        return np.stack([self.picture(row[key]) for row in rows])
+        pictures = [self.picture(row[key]) for row in rows]
+        if len({picture.shape for picture in pictures}) > 1:
+            raise InputError(f"the images of {self.path} differ in size, so read them one by one with `picture`")
+        return np.stack(pictures)
 
     def picture(self, relative: str) -> Pixels:
         """One of the run's PNGs, as CHW."""
@@ -115,6 +118,8 @@ class Result:
         path = self._file(relative)
         try:
             with Image.open(path, formats=["PNG"]) as picture:
+                if self.data["data"].get("view"):
+                    width, height = picture.size
                 if picture.size != (width, height) or picture.mode != ("L" if channels == 1 else "RGB"):
                     raise InputError(f"{path} is not the {channels}×{height}×{width} 8-bit image that the run saved")
                 return np.asarray(picture).reshape(height, width, channels).transpose(2, 0, 1)

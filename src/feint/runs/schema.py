@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from feint.runs.summary import STATUSES
+from feint.threat import Norm
 
 _LARGEST = 10**15
 
@@ -48,12 +49,14 @@ class _Queries(Struct):
 
 
 class _Threat(Struct):
-    norm: Literal["linf", "l2"]
+    norm: Norm
     access: Literal["label", "scores"]
     eps: _Amount | None
     bound: str
     target: str | None
     mask_share: _Amount | None
+    pipeline: str | None = None
+    upload: str | None = None
 
 
 class _Attack(Struct):
@@ -81,6 +84,7 @@ class _Data(Struct):
     digest: str
     shape: tuple[Literal[1, 3], _Side, _Side]
     labelled: bool
+    view: str | None = None
 
 
 class _Run(Struct):
@@ -140,6 +144,7 @@ class _Row(Struct):
     stage: str | None
     queries_to_break: _Count | None = None
     total_at_break: _Count | None = None
+    upload: str | None = None
     white_box_file: str | None = None
     white_box_distance: _Amount | None = None
     white_box_answer: _Count | None = None

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from feint.search.case import Case, Search, unit
+from feint.search.case import Case, Search
 from feint.search.scores import Climb, follow_scores
 from feint.threat import Floats
 
@@ -25,8 +25,7 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
     rows, columns = (np.arange(side) * min(tiles, side) // side for side in (height, width))
 
     def stride(tiled: Floats) -> Floats:
-        heading = case.masked(tiled[:, rows][:, :, columns])
-        return radius * (np.sign(heading) if case.threat.norm == "linf" else unit(heading))
+        return case.steepest(tiled[:, rows][:, :, columns], radius)
 
     cells = (channels, int(rows[-1]) + 1, int(columns[-1]) + 1)
     prior: Floats = np.zeros(cells, np.float32)
@@ -39,11 +38,4 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
         # Differences are scaled by their recent size, so that no setting depends on the scale of the scores.
         typical = 0.9 * typical + 0.1 * abs(backward - forward) if typical else abs(backward - forward)
         prior = _MEMORY * prior + guess * ((backward - forward) / (typical or 1.0))
-        change = _project(case, change + _RATE * stride(prior), radius)
-
-
-def _project(case: Case, change: Floats, radius: float) -> Floats:
-    if case.threat.norm == "linf":
-        return case.feasible(change.clip(-radius, radius))
-    change = case.feasible(change)
-    return change * min(1.0, radius / (case.size(change) or 1.0))
+        change = case.project(case.feasible(change + _RATE * stride(prior)), radius)

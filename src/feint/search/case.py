@@ -9,6 +9,7 @@ from typing import TypeAlias, TypeVar, cast
 import numpy as np
 
 from feint.answers import Answers
+from feint.constraints import Room
 from feint.threat import WHITE, Floats, Ints, Pixels, Threat
 
 _Result = TypeVar("_Result")
@@ -25,6 +26,11 @@ def length(change: Floats) -> float:
 
 def unit(change: Floats) -> Floats:
     return change / (length(change) or 1.0)
+
+
+def standardised(direction: Floats) -> Floats:
+    """Scaled to a mean square of 1."""
+    return unit(direction) * np.float32(math.sqrt(direction.size))
 
 
 def clipped(values: Floats, low: float, high: float, out: Floats | None = None) -> Floats:
@@ -57,7 +63,7 @@ class Case:
     rng: np.random.Generator
     starts: Callable[[], Iterator[Pixels]]
     """Images that may meet the goal, the likeliest first."""
-    grain: Floats
+    dither: Floats
     """A fixed offset under half a level for each value. It lets a change finer than the grid move some pixels."""
 
     @cached_property
@@ -87,23 +93,59 @@ class Case:
     def feasible(self, change: Floats) -> Floats:
         return self.change_to(self.origin + change)
 
+    @cached_property
+    def room(self) -> Room:
+        return Room(-self.origin, WHITE - self.origin)
+
+    @cached_property
+    def widest(self) -> float:
+        """The size of a change from black to white in every value."""
+        return self.size(self.masked(np.full_like(self.origin, WHITE)))
+
     def size(self, change: Floats) -> float:
         """The length of a change in the threat's norm."""
-        return float(np.abs(change).max()) if self.threat.norm == "linf" else length(change)
+        return float(self.threat.constraint.measure(change).item())
+
+    def project(self, change: Floats, radius: float) -> Floats:
+        return cast(Floats, self.threat.constraint.project(change, float(radius)))
 
     def apply(self, change: Floats) -> Pixels:
         """The image with a change, or a stack of changes, dithered onto the grid."""
-        return to_pixels(change + self.grain + self.origin)
+        return to_pixels(change + self.dither + self.origin)
 
     def within(self, change: Floats, radius: float) -> Pixels:
         """Like `apply`, but projected so that it lies within `radius` after rounding."""
-        if self.threat.norm == "linf":
-            return self.apply(clipped(change, -math.floor(radius), math.floor(radius)))
-        change, slack = self.feasible(change), 0.999
-        change *= min(1.0, radius / (length(change) or 1.0))
+        if self.threat.constraint.whole:
+            return self.apply(self.project(self.masked(change), math.floor(radius)))
+        change, slack = self.project(self.feasible(change), radius), 0.999
         while (reached := length((pixels := self.apply(change)) - self.origin)) > radius * (1 - 1e-5):
             change, slack = change * (slack * radius / reached), slack**2
         return pixels
+
+    def steepest(self, direction: Floats, radius: float) -> Floats:
+        """The change of size `radius` that goes furthest along `direction`."""
+        change: Floats = self.threat.constraint.steepest(self.masked(direction), float(radius), self.room)
+        # Black and white pixels cut a length short, so what is left of it is stretched again.
+        for _ in range(0 if self.threat.constraint.whole else 2):
+            change = unit(self.feasible(change)) * np.float32(radius)
+        return change
+
+    def along(self, direction: Floats, radius: float) -> Pixels:
+        """The probe at `radius` along `direction`. Beyond the bound, a radius need not be a whole level."""
+        change = self.steepest(direction, radius)
+        return self.within(change, radius) if radius <= self.bound else self.apply(change)
+
+    def direction_to(self, probe: Pixels) -> tuple[Floats, float]:
+        """The inverse of `along`, as near as rounding allows."""
+        change = probe - self.origin
+        if self.threat.norm != "linf":
+            return standardised(change), self.size(change)
+        sizes = np.abs(change)
+        widest = float(sizes.max())
+        radius = widest - 1 + np.count_nonzero(sizes == widest) / np.count_nonzero(sizes >= widest - 1)
+        change[probe == 0], change[probe == WHITE] = -1, 1
+        # Unequal weights, so that a small step turns a few of the signs and a larger one more.
+        return standardised(self.masked(np.sign(change) * np.abs(self.dither))), radius
 
     def meets(self, answer: Answers) -> bool:
         """`Answers.meet` for one answer, without the cost of arrays."""

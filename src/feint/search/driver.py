@@ -11,7 +11,7 @@ from feint.answers import Answers
 from feint.arena import Arena
 from feint.search.case import Case, Search, to_pixels
 from feint.search.starts import start_points
-from feint.threat import Bools, Ints, Pixels
+from feint.threat import Bools, Floats, Ints, Pixels
 
 COHORT_VALUES = 2**24
 """The pixel values of all the images whose searches are in memory at once: 111 colour images at 224 px."""
@@ -25,6 +25,15 @@ def cohorts_of(images: Ints, most: int) -> list[Ints]:
     """Groups of at most `most`. They are interleaved, so that they are alike even when the images are sorted."""
     count = -(-len(images) // max(1, most))
     return [images[first::count] for first in range(count)]
+
+
+def draw_dither(arena: Arena) -> Floats:
+    return arena.rng("grain").uniform(-0.499, 0.499, arena.images.shape[1:]).astype(np.float32)
+
+
+def case_of(arena: Arena, image: int, rng: np.random.Generator, dither: Floats) -> Case:
+    starts = partial(start_points, arena, image)
+    return Case(image, arena.images[image], int(arena.goals[image]), arena.threat, rng, starts, dither)
 
 
 class Driver:
@@ -44,8 +53,8 @@ class Driver:
     ) -> None:
         self._arena, self._make_search, self._stage, self._name = arena, make_search, stage, name or stage
         self._images = np.asarray(images, np.int64)
-        self._grain = arena.rng("grain").uniform(-0.499, 0.499, arena.images.shape[1:]).astype(np.float32)
-        self._cohorts = cohorts_of(self._images, COHORT_VALUES // self._grain.size)
+        self._dither = draw_dither(arena)
+        self._cohorts = cohorts_of(self._images, COHORT_VALUES // self._dither.size)
         self._ended = np.zeros(len(arena.images), bool)
         self._loaded: Ints | None = None
         self._queue: deque[_Runner] = deque()
@@ -55,19 +64,17 @@ class Driver:
         """The images that are unsolved and whose search has not ended."""
         return self._open(self._images)
 
-    def advance(self, queries: int | None = None, *, leaving: float = 0) -> int:
-        """Spend `queries`, or the whole budget, until only a share `leaving` of searches go on. Returns the cost."""
+    def advance(self, queries: int | None = None) -> int:
+        """Spend `queries`, or the whole budget, or as much as the searches want. Returns the cost."""
         arena, before = self._arena, self._arena.spent
 
         def left() -> int:
             return arena.remaining if queries is None else min(arena.remaining, before + queries - arena.spent)
 
-        while left() > 0 and (
-            waiting := [each for each in self._cohorts if len(self._open(each)) > leaving * len(each)]
-        ):
+        while left() > 0 and (waiting := [each for each in self._cohorts if len(self._open(each))]):
             for place, cohort in enumerate(waiting):
                 share = self._share(cohort, np.concatenate(waiting[place:]), left())
-                self._run(cohort, arena.spent + min(share, left()), leaving * len(cohort))
+                self._run(cohort, arena.spent + min(share, left()))
         return arena.spent - before
 
     def _open(self, images: Ints) -> Ints:
@@ -83,7 +90,7 @@ class Driver:
         charges = self._arena.charges()
         return int((queries + charges[waiting].sum()) * len(cohort) // len(waiting) - charges[cohort].sum())
 
-    def _run(self, cohort: Ints, limit: int, leaving: float) -> None:
+    def _run(self, cohort: Ints, limit: int) -> None:
         if self._arena.spent >= limit:
             return
         if self._loaded is not cohort:
@@ -91,7 +98,7 @@ class Driver:
             self._queue.extend(map(self._begin, self._open(cohort).tolist()))
             self._loaded = cohort
         self._queue = deque(self._still_going(list(self._queue)))
-        while len(self._queue) > leaving and (left := limit - self._arena.spent) > 0:
+        while self._queue and (left := limit - self._arena.spent) > 0:
             turn = self._ask([self._queue.popleft() for _ in range(min(left, len(self._queue)))])
             # A repeat is free, so it does not use up the search's turn.
             repeating = turn
@@ -104,10 +111,8 @@ class Driver:
                     runner.seen.clear()
 
     def _begin(self, image: int) -> "_Runner":
-        arena = self._arena
-        starts, rng = partial(start_points, arena, image), arena.rng(self._name, image)
-        case = Case(image, arena.images[image], int(arena.goals[image]), arena.threat, rng, starts, self._grain)
-        return _Runner(image, _single_probes(case, self._make_search(case)))
+        case = case_of(self._arena, image, self._arena.rng(self._name, image), self._dither)
+        return _Runner(image, single_probes(case, self._make_search(case)))
 
     def _ask(self, runners: list["_Runner"]) -> list["_Runner"]:
         """Answer one probe of each search, and return those that go on."""
@@ -149,7 +154,7 @@ class _Runner:
         self.ended = self.repeats > REPEAT_LIMIT
 
 
-def _single_probes(case: Case, search: Search) -> Generator[Pixels, Answers, None]:
+def single_probes(case: Case, search: Search) -> Generator[Pixels, Answers, None]:
     """The search's probes one at a time, on the grid and within the mask."""
     try:
         points = next(search)

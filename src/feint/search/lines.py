@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from feint.search.case import Case, Step, clipped
+from feint.search.case import Case, Step
 from feint.threat import Floats, Pixels
 
 Path = Callable[[float], Pixels]
@@ -11,8 +11,8 @@ Path = Callable[[float], Pixels]
 
 def straight_path(case: Case, change: Floats) -> Path:
     """The projections of `change` onto ever smaller balls of the threat's norm."""
-    if case.threat.norm == "linf":
-        return lambda distance: case.apply(clipped(change, -distance, distance))
+    if case.threat.constraint.whole:
+        return lambda distance: case.apply(case.project(change, distance))
     heading = change / (case.size(change) or 1.0)
     return lambda distance: case.within(change, distance) if distance == case.bound else case.apply(heading * distance)
 
@@ -39,4 +39,4 @@ def approach(case: Case, change: Floats, tolerance: float, stride: float = 0.5) 
     """Shorten a change that meets the goal until it is on the boundary. `stride` is a share of its size."""
     path, size = straight_path(case, change), case.size(change)
     distance = yield from descend(case, path, size, tolerance, stride * size)
-    return change.clip(-distance, distance) if case.threat.norm == "linf" else change * (distance / (size or 1.0))
+    return case.project(change, distance)

@@ -11,15 +11,24 @@ from feint.search.case import Case, Point, Search, Step
 from feint.search.cgba import cgba
 from feint.search.lines import descend, straight_path
 from feint.search.rays import rays
+from feint.search.sparse import thin_out
 from feint.threat import WHITE, Floats, Pixels
 
 Climb = Generator[Pixels, float, None]
 """Yields probes within one radius for ever, and is sent the loss of each."""
 
+LABEL_SEARCHES: dict[str, Callable[[Case, Point | None], Search]] = {
+    "linf": rays,
+    "l2": cgba,
+    "l0": thin_out,
+    "patch": thin_out,
+}
+"""The best search on labels alone for each norm. It takes a point to start from."""
+
 _INDIRECT, _BLIND = 1e6, 2e6
 _TIE_LIMIT = 40
 _HIDDEN_TARGET_LIMIT = 200
-_FIRST_LEVELS = 16
+_FIRST_SHARE = 16 / WHITE
 _TRIES_BEFORE_GROWING = 25
 _SHRINK = 0.9
 
@@ -55,25 +64,23 @@ def shows_goal(value: float) -> bool:
 
 def follow_scores(case: Case, climb: Callable[[float, Floats | None], Climb], warm: Point | None) -> Search:
     """Run `climb(radius, first change)` at the bound or, without one, at a radius that grows and then shrinks."""
-    per_level = 1.0 if case.threat.norm == "linf" else math.sqrt(len(case.free))
     change = None if warm is None or not case.change_to(warm).any() else case.change_to(warm)
-    radius = case.bound or (_FIRST_LEVELS * per_level if change is None else case.size(change))
+    radius = case.bound or (max(1, _FIRST_SHARE * case.widest) if change is None else case.size(change))
     example: Pixels | None = None
     while radius >= 1:
-        growing = not case.bound and example is None and radius < WHITE * per_level
+        growing = not case.bound and example is None and radius < case.widest
         outcome, best = yield from _watch(case, climb(radius, change), _TRIES_BEFORE_GROWING if growing else math.inf)
         change = case.change_to(best)
         if outcome is _Outcome.BLIND:
-            label_search = rays if case.threat.norm == "linf" else cgba
-            yield from label_search(case, best if example is None else example)
+            yield from LABEL_SEARCHES[case.threat.norm](case, best if example is None else example)
             return
         if outcome is _Outcome.HELD:
-            radius, change = min(2 * radius, WHITE * per_level), 2 * change
+            radius, change = min(2 * radius, case.widest), 2 * change
             continue
         path, size = straight_path(case, change), case.size(change)
         size = yield from descend(case, path, size, max(0.5, 0.05 * size), 0.1 * size)
         example, radius = path(size), _SHRINK * min(size, radius)
-        if case.threat.norm == "linf":
+        if case.threat.constraint.whole:
             radius = math.floor(radius)
 
 

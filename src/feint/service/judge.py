@@ -5,18 +5,17 @@ import math
 import numpy as np
 
 from feint.answers import INVALID, Answers
-from feint.oracle import NOBODY, Journal
+from feint.oracle import NOBODY, Journal, Oracle
 from feint.oracle.journal import Success
-from feint.oracle.ledger import Ledger
 from feint.threat import Bools, Ints, Pixels, Threat
 
 
 class Judge:
     """`goals` has each image's class to reach in a targeted run, and otherwise its class to leave."""
 
-    def __init__(self, threat: Threat, originals: Pixels, goals: Ints, ledger: Ledger, journal: Journal) -> None:
+    def __init__(self, threat: Threat, originals: Pixels, goals: Ints, oracle: Oracle, journal: Journal) -> None:
         self.threat, self.originals, self._goals = threat, originals, goals
-        self._ledger, self._journal = ledger, journal
+        self._ledger, self._path, self._journal = oracle.ledger, oracle.path, journal
         self.latest: list[int] = []
         """The images with a new success, for whoever wants to check them and clear this."""
         self.accepted = 0
@@ -38,7 +37,8 @@ class Judge:
             image = int(owners[row])
             best = self.unconfirmed.get(image) or self.successes.get(image)
             # At distance 0 the model has contradicted itself, and nothing was attacked.
-            if distance > 0 and (best is None or (self.threat.minimise and distance < best.levels)):
+            is_news = distance > 0 and (best is None or (self.threat.minimise and distance < best.levels))
+            if is_news and self._path.stands_for(pixels[row], image):
                 self._accept(image, pixels[row], answers[row : row + 1], distance, stage)
 
     def fooled(self, images: Ints, answers: Answers) -> Bools:

@@ -1,5 +1,6 @@
 """All that lies between an attack and the oracle."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -45,6 +46,7 @@ class QueryService:
         self._confirmer = Confirmer(oracle, judge, known, allowance, attacked, vote)
         self._health = HealthMonitor(oracle, journal, store, known, allowance, judge.threat.minimise)
         self._fault: ModelFault | None = None
+        self._put_off = math.inf
 
     def open(self) -> None:
         """Before the attack: see whether the model is random, and whether it outlasted the clean images."""
@@ -86,7 +88,7 @@ class QueryService:
             answers.labels[rows] = dissent.labels
             if answers.scores is not None:
                 answers.scores[rows] = dissent.scores
-        self.tick(stage)
+        self.tick(stage, progressed=self._oracle.total > total)
         return answers
 
     def spent(self) -> int:
@@ -110,7 +112,12 @@ class QueryService:
     def note(self, section: str, values: dict[str, Any]) -> None:
         self._journal.note(section, values)
 
-    def tick(self, activity: str | None) -> None:
+    def wait_for_progress(self) -> None:
+        self._put_off, self._oracle.deadline = min(self._put_off, self._oracle.deadline), math.inf
+
+    def tick(self, activity: str | None, progressed: bool = False) -> None:
+        if progressed:
+            self._oracle.deadline, self._put_off = min(self._put_off, self._oracle.deadline), math.inf
         self._show(activity, self._oracle.total, len(self._judge.successes))
         self._oracle.check_time()
 

@@ -1,8 +1,8 @@
-"""Residual surrogates, and their ImageNet weights."""
+"""Surrogates built from timm's networks, and their public weights."""
 
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import safetensors.torch
 import torch
@@ -21,12 +21,13 @@ RESNETS = {"backbone": (1, 1, 1), "resnet18": (2, 2, 2, 2), "imagenet": (2, 2, 2
 it costs half as much as the three whole stages.
 """
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_LARGEST_SIDE = 224
+_USUAL_SIDE = 224
+_SMALLEST_NATIVE_SIDE, _LARGEST_NATIVE_SIDE = 64, 384
 _FULL_RESOLUTION_SIDE = 40
 
 
 def is_pretrained(kind: str) -> bool:
-    return kind in ("backbone", "imagenet") or kind.startswith("timm:")
+    return kind in ("backbone", "imagenet") or kind.startswith(("timm:", "public:"))
 
 
 class WeightsUnavailableError(InputError):
@@ -35,7 +36,7 @@ class WeightsUnavailableError(InputError):
 
 @dataclass(frozen=True)
 class WeightSource:
-    """Where ResNet-18's weights come from: a repository on the Hugging Face hub, or a folder."""
+    """Where weights come from: a repository on the Hugging Face hub, or a folder."""
 
     name: str = IMAGENET_WEIGHTS
     offline: bool = False
@@ -60,47 +61,6 @@ class WeightSource:
             raise WeightsUnavailableError(f"the weights {self.name} are out of reach: {error}") from error
 
 
-class _Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        stride = outputs // inputs
-        self.conv1, self.bn1 = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = nn.Conv2d(outputs, outputs, 3, 1, 1, bias=False), nn.BatchNorm2d(outputs)
-        self.relu = nn.ReLU()
-        shortcut = [nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
-        self.downsample = nn.Sequential(*shortcut)
-
-    def forward(self, features: Tensor) -> Tensor:
-        residual = self.bn2(self.conv2(self.relu(self.bn1(self.conv1(features)))))
-        return cast(Tensor, self.relu(residual + self.downsample(features)))
-
-
-class _ResNet(nn.Module):
-    """Named as timm's ResNet-18 is. Small images keep their resolution through the first convolution."""
-
-    def __init__(self, blocks: tuple[int, ...], side: int, classes: int, *, fresh_head: bool) -> None:
-        super().__init__()
-        self.conv1 = nn.Conv2d(3, 64, 7, 1 if side <= _FULL_RESOLUTION_SIDE else 2, 3, bias=False)
-        self.bn1, self.relu, self.pool = nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)
-        width = 64
-        for stage, count in enumerate(blocks):
-            layer = [_Block(width if place == 0 else 64 << stage, 64 << stage) for place in range(count)]
-            self.add_module(f"layer{stage + 1}", nn.Sequential(*layer))
-            width = 64 << stage
-        self.average = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        if fresh_head:
-            head = nn.Linear(width, classes)
-            nn.init.normal_(head.weight, std=0.005)
-            self.head = nn.Sequential(nn.BatchNorm1d(width), head)
-        else:
-            self.fc = nn.Linear(width, classes)
-
-    def forward(self, features: Tensor) -> Tensor:
-        for layer in self.children():
-            features = layer(features)
-        return features
-
-
 class _Prepare(nn.Module):
     """Three normalised channels, at a size that the network takes."""
 
@@ -120,25 +80,54 @@ class _Prepare(nn.Module):
 
 
 def build_backbone(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None) -> nn.Module:
-    shrink = min(1, _LARGEST_SIDE / max(shape[1:]))
-    size = tuple(max(1, round(side * shrink)) for side in shape[1:])
-    if kind not in RESNETS:
-        return _from_timm(kind.removeprefix("timm:"), size, classes, source)
-    network = _ResNet(RESNETS[kind], max(size), classes, fresh_head=kind != "imagenet")
+    """`timm:NAME` sees images at the size it was trained on, and `public:NAME` at their own, as a fine-tuned copy does."""
+    family, _, name = kind.partition(":")
+    native = family == "public" and max(shape[1:]) <= _LARGEST_NATIVE_SIDE
+    scale = max(1, _SMALLEST_NATIVE_SIDE / min(shape[1:])) if native else min(1, _USUAL_SIDE / max(shape[1:]))
+    size = tuple(max(1, round(side * scale)) for side in shape[1:])
+    if kind in RESNETS:
+        return nn.Sequential(_Prepare(size), _resnet(kind, max(size), classes, source))
+    if family == "timm" and source:
+        source = WeightSource(f"timm/{name}", source.offline)
+    return _from_timm(name, size, classes, source, resizable=family == "public")
+
+
+def _resnet(kind: str, side: int, classes: int, source: WeightSource | None) -> nn.Module:
+    """The stages of timm's ResNet under their own names. Small images keep their resolution through the stem."""
+    from timm.models.resnet import BasicBlock, ResNet
+
+    blocks = RESNETS[kind]
+    widths = tuple(64 << stage for stage in range(len(blocks)))
+    whole = ResNet(BasicBlock, blocks, classes, channels=widths, zero_init_last=False)
+    if side <= _FULL_RESOLUTION_SIDE:
+        whole.conv1.stride = (1, 1)
+    layers = OrderedDict(whole.named_children())
+    if kind != "imagenet":
+        head = layers.pop("fc")
+        nn.init.normal_(head.weight, std=0.005)
+        layers["head"] = nn.Sequential(nn.BatchNorm1d(widths[-1]), head)
+    network = nn.Sequential(layers)
     if source and is_pretrained(kind):
         missing = network.load_state_dict(source.load(), strict=False).missing_keys
         if any(not key.startswith("head.") for key in missing):
             raise InputError(f"{source.name} does not hold a ResNet-18 in timm's form")
-    return nn.Sequential(_Prepare(size), network)
+    return network
 
 
-def _from_timm(name: str, size: tuple[int, ...], classes: int, source: WeightSource | None) -> nn.Module:
+def _from_timm(
+    name: str, size: tuple[int, ...], classes: int, source: WeightSource | None, *, resizable: bool
+) -> nn.Module:
     import timm
 
     if not timm.is_model(name):
         raise InputError(f"timm has no model {name!r}")
-    weights = None if source is None else {"state_dict": WeightSource(f"timm/{name}", source.offline).load()}
-    network = timm.create_model(name, pretrained=bool(weights), pretrained_cfg_overlay=weights, num_classes=classes)
-    config = network.pretrained_cfg
-    size = config["input_size"][1:] if config.get("fixed_input_size") else size
-    return nn.Sequential(_Prepare(size, config["mean"], config["std"]), network)
+    config, sized = timm.get_pretrained_cfg(name), {}
+    if config and config.fixed_input_size:
+        size = size if resizable else config.input_size[1:]
+        sized = {"img_size": size} if resizable else {}
+    weights = None if source is None else {"state_dict": source.load()}
+    try:
+        network = timm.create_model(name, bool(weights), pretrained_cfg_overlay=weights, num_classes=classes, **sized)
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise InputError(f"timm cannot build {name} for these images: {str(error)[:200]}") from error
+    return nn.Sequential(_Prepare(size, network.pretrained_cfg["mean"], network.pretrained_cfg["std"]), network)

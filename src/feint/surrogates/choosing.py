@@ -5,29 +5,29 @@ from torch import Tensor
 from torch.nn import functional
 
 from feint.surrogates.ensemble import Ensemble
-from feint.surrogates.lessons import Lesson
+from feint.surrogates.replay_buffer import Samples
 from feint.surrogates.sharing import in_batches
 from feint.surrogates.tensors import to_pixels
 from feint.threat import Pixels
 
 
-def jacobian_queries(ensemble: Ensemble, lesson: Lesson, step: float) -> Pixels:
+def jacobian_queries(ensemble: Ensemble, samples: Samples, step: float) -> Pixels:
     """Papernot et al.: x + step · sign(the gradient of the substitute's output for the model's label)."""
     # The gradient of the log of that output has the same sign, and does not vanish when the output is 1.
-    return to_pixels(lesson.images - step * _loss_gradient(ensemble, lesson.images, lesson.labels).sign())
+    return to_pixels(samples.images - step * _loss_gradient(ensemble, samples.images, samples.labels).sign())
 
 
-def linear_queries(ensemble: Ensemble, lesson: Lesson, step: float, *, towards_class: bool, signed: bool) -> Pixels:
+def linear_queries(ensemble: Ensemble, samples: Samples, step: float, *, towards_class: bool, signed: bool) -> Pixels:
     """One step up the weighted loss on the model's answers, or down the loss on a random other class."""
     if towards_class:
-        classes = ensemble.members[0](lesson.images[:1]).shape[1]
-        others = (lesson.labels + torch.randint_like(lesson.labels, 1, classes)) % classes
-        gradient = -_loss_gradient(ensemble, lesson.images, others)
+        classes = ensemble.members[0](samples.images[:1]).shape[1]
+        others = (samples.labels + torch.randint_like(samples.labels, 1, classes)) % classes
+        gradient = -_loss_gradient(ensemble, samples.images, others)
     else:
-        answers = lesson.labels if lesson.scores is None else lesson.scores.cpu().double().softmax(1)
-        gradient = _loss_gradient(ensemble, lesson.images, answers)
+        answers = samples.labels if samples.scores is None else samples.scores.cpu().double().softmax(1)
+        gradient = _loss_gradient(ensemble, samples.images, answers)
     peak = gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
-    return to_pixels(lesson.images + step * (gradient.sign() if signed else gradient / peak))
+    return to_pixels(samples.images + step * (gradient.sign() if signed else gradient / peak))
 
 
 def _loss_gradient(ensemble: Ensemble, images: Tensor, wanted: Tensor) -> Tensor:

@@ -86,12 +86,13 @@ class Ensemble:
             return None
         arrays, facts = saved
         ensemble = cls.build(facts["kinds"], tuple(facts["shape"]), facts["classes"], device)
+        ensemble.weights = facts.get("weights") or ensemble.weights
         for place, member in enumerate(ensemble.members):
             load_weights(member, arrays, f"{place}.")
         return ensemble, facts
 
     @classmethod
     def learnt(cls, store: Store, device: torch.device) -> "Ensemble":
-        if (saved := cls.load(store, device)) is None:
+        if (saved := cls.load(store, device)) is None or not saved[0].members:
             raise InputError("this run trained no surrogate, so there is nothing to craft with")
         return saved[0]

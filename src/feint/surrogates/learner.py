@@ -1,205 +1,334 @@
-"""Surrogates that grow with an audit: in terms on the pool, and then on every answer."""
+"""Grows an audit's surrogates: in rounds on clean images, and between rounds on the searches' answers."""
 
-import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 
 import numpy as np
+import torch
 from torch import nn
 
+from feint.answers import Answers
 from feint.arena import Arena
+from feint.arithmetic import PER_ACTIVATION, Arithmetic
 from feint.devices import pick_device
-from feint.surrogates.augment import warp
-from feint.surrogates.backbones import WeightSource
+from feint.rounds import ROUNDS, planned_answers
+from feint.surrogates.backbones import IMAGENET_CLASSES
+from feint.surrogates.cost import multiplications
 from feint.surrogates.ensemble import Ensemble
-from feint.surrogates.lessons import Lesson, empty_lessons
-from feint.surrogates.networks import build_network, multiplications
+from feint.surrogates.heads import HEAD_IMAGES, fit_head, supplied_surrogates
+from feint.surrogates.members import Member, weights_by_reach
+from feint.surrogates.networks import build_network
 from feint.surrogates.precision import MixedPrecision
-from feint.surrogates.pretrained import pretrained_for, ready_made
-from feint.surrogates.soften import follow, frozen, softened
-from feint.surrogates.syllabus import add_pool_lessons, ignores_mirroring, pool_quota, split_audited_images
+from feint.surrogates.public import Backbone, Disclosure, shares_classes, suits_pretraining
+from feint.surrogates.replay_buffer import Samples, empty_buffer
+from feint.surrogates.soften import frozen, softened, update_average
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import (
     BATCH,
     MatchLogits,
     Trainer,
-    affordable_samples,
     augmented,
-    hardened,
     match_labels,
     match_smoothed_labels,
 )
+from feint.surrogates.training_set import add_blends, add_pool_images, ignores_mirroring
+from feint.threat import Pixels
 
-_SMALL, _COARSE, _PRETRAINED = "small", "coarse", "backbone"
-_TERMS = 3
-_TERM_RATE, _LATER_SMALL_RATE, _SEARCH_RATE = 0.01, 0.025, 0.007
-_LEAST_TERM_SAMPLES = 2000
-_AVERAGING = 0.05
+_FROM_SCRATCH = ("smooth", "dense")
+_SMALL_IMAGES = 96
+"""Below this side networks can be trained from nothing, and whole backbones would see too little."""
+_LEAST_SAMPLES = 2000
+_LEAST_WEIGHT = 0.03
+_CLOSE = 0.8
+_REPLAY_PASSES, _REPLAY_RATE, _REPLAY_SHARE, _AVERAGING = 4.0, 0.006, 0.8, 0.05
+_REPLAY_ARITHMETIC = 0.25
 
-# How often a network sees each answer, and the most multiplications that this may cost on a CPU. Answers near the
-# boundary sharpen the small network, but the pretrained one gains more from further passes over the pool.
-_POOL_PASSES = {_SMALL: 8, _COARSE: 8, _PRETRAINED: 3}
-_POOL_WORK = {_SMALL: 0.8e12, _COARSE: 0.4e12, _PRETRAINED: 2.7e12}
-_SEARCH_PASSES, _SEARCH_WORK = 6, 2e12
-_HARD_TERM = {_SMALL: 2.5, _COARSE: 4, _PRETRAINED: 2}
-"""The factor on the last term when surrogates agree with the model and their examples still fail."""
 
-# The small network's agreement with the model, below which it is no help, and above which one term is enough.
-_USEFUL, _KNOWS_CLEAN_IMAGES = 0.85, 0.9
+@dataclass(frozen=True)
+class _Recipe:
+    rate: float
+    passes: int
+    batch: int = BATCH
+
+
+_SCRATCH, _TRUNK, _FINE_TUNING = _Recipe(0.02, 8), _Recipe(0.01, 3), _Recipe(0.0004, 4, 16)
 
 
 @dataclass
 class _Progress:
-    terms: int = 0
+    rounds: int = 0
+    budget: int = 0
+    """At the end of the last round."""
     pool_used: int = 0
-    mirrored: bool = False
-    agreement: float = 0
-    """Of the small network with the model, on audited images that it has not seen."""
-    owed: float = 0
-    """Training samples that past answers have earned."""
+    originals: int = 0
+    blended: int = 0
+    mirrored: bool | None = None
+    recruited: list[str] = field(default_factory=list)
+    tasks: list[tuple[str, int]] | None = None
+    """The members that this round has still to train, and on how many samples."""
+    steps: int = 0
+    """Of the first task."""
+    pretrained: list[str] = field(default_factory=list)
+    unavailable: list[str] = field(default_factory=list)
 
 
 class Learner:
-    """`guides` are frozen networks to take gradients from. `effort` scales the arithmetic that training may use."""
+    """A round can be stopped anywhere, saved and carried on."""
 
-    def __init__(self, arena: Arena, source: WeightSource | None, effort: float) -> None:
-        self._arena, self._source, self._shape = arena, source, arena.images.shape[1:]
-        self.device = pick_device(arena.device)
-        self._effort = effort
-        self._basics = empty_lessons(arena, self.device, len(arena.pool) + len(arena.images))
-        self.recent = empty_lessons(arena, self.device, arena.budget)
+    def __init__(self, arena: Arena, backbones: list[Backbone], arithmetic: Arithmetic) -> None:
+        self._arena, self._backbones, self._arithmetic = arena, backbones, arithmetic
+        self._shape, self.device = arena.images.shape[1:], pick_device(arena.device)
+        self._clean = empty_buffer(arena, self.device, len(arena.pool) + len(arena.images) + arena.budget)
+        self._replay = empty_buffer(arena, self.device, arena.budget)
         self._match_scores = MatchLogits.for_answers(arena.clean)
-        self._counted = 0
-        self._progress = _Progress()
         self._trainers: dict[str, Trainer] = {}
-        self._averages: dict[str, nn.Module] = {}
-        self._costs: dict[str, float] = {}
-        self._given = [softened(module) for module in arena.surrogates]
+        self._owed = 0.0
+        self._progress = _Progress()
+        self.members: list[Member] = []
         self._restore()
-        if not self._given and (network := ready_made(arena, source, self.device)) is not None:
-            self._given.append(MixedPrecision(softened(network)))
 
     @property
-    def guides(self) -> list[nn.Module]:
-        return [*self._given, *map(MixedPrecision, self._averages.values())]
+    def rounds(self) -> int:
+        return self._progress.rounds
 
     @property
     def mirrored(self) -> bool:
-        return self._progress.mirrored
+        return bool(self._progress.mirrored)
 
-    def can_study(self) -> bool:
-        progress, pool = self._progress, len(self._arena.pool)
-        easy = progress.terms == 1 and progress.agreement >= _KNOWS_CLEAN_IMAGES
-        if easy or (self._given and pool <= len(self._arena.images)):
-            return False
-        return progress.terms < (_TERMS if pool else 1)
+    @property
+    def trains_on_audited(self) -> bool:
+        return len(self._arena.pool) < 4 * len(self._arena.images)
+
+    @property
+    def under_way(self) -> bool:
+        """Whether a round was stopped part of the way through."""
+        return self._progress.tasks is not None or (not self.rounds and self._progress.mirrored is not None)
+
+    def next_round(self) -> int | None:
+        """The last round comes again each time that the budget is doubled."""
+        progress = self._progress
+        if progress.rounds and all(member.trained == "never" for member in self.members):
+            return None
+        if progress.rounds < len(ROUNDS):
+            return progress.rounds
+        return len(ROUNDS) - 1 if self._arena.budget >= 2 * progress.budget else None
 
     def study(self) -> None:
-        """One term: label more of the pool, and train on all of it. Each term is twice as long as the last."""
+        """One round: label more images, and share the round's arithmetic among the members by their weights."""
+        arena, progress, number = self._arena, self._progress, self.next_round()
+        assert number is not None
+        with seeded(arena.rng("round", progress.rounds, progress.steps)):
+            if progress.mirrored is None:
+                progress.mirrored = ignores_mirroring(arena)
+            if not number:
+                self._recruit()
+            if progress.tasks is None:
+                progress.tasks = self._plan(number)
+            while progress.tasks:
+                self._train(*progress.tasks[0])
+                progress.tasks, progress.steps = progress.tasks[1:], 0
+        progress.rounds, progress.budget, progress.tasks = progress.rounds + 1, arena.budget, None
+
+    def _label(self, number: int) -> None:
         arena, progress = self._arena, self._progress
-        share, quota = 2.0 ** (progress.terms + 1 - _TERMS), pool_quota(arena, self._basics.capacity)
-        progress.pool_used = add_pool_lessons(arena, self._basics, progress.pool_used, math.ceil(share * quota))
-        seen, unseen = split_audited_images(arena, quota)
-        if not progress.terms:
-            progress.mirrored = ignores_mirroring(arena)
-            seen = seen if len(self._basics) else np.union1d(seen, arena.unsolved()[:1])
-            self._basics.add(arena.images[seen], arena.clean[seen])
-            self._adopt(_SMALL, build_network(_SMALL, self._shape, arena.classes))
-            if (backbone := pretrained_for(arena, _PRETRAINED, self._source)) is not None:
-                self._adopt(_PRETRAINED, backbone)
-        losses = {f"{kind} network's loss": self._train_term(kind, share) for kind in self._trainers}
-        progress.terms += 1
-        if _SMALL in self._trainers and len(unseen):
-            guesses = self._ensemble().logits(arena.images[unseen])[0].argmax(1).numpy()
-            progress.agreement = float(np.mean(guesses == arena.clean.labels[unseen]))
-        arena.record_curve("surrogates", progress.terms, **losses, **self._ensemble().measure(arena))
-        # Many classes make a slow start, so the small network gets a second term to prove itself.
-        if progress.terms > 1 or not self.can_study():
-            self._keep_the_better_kind()
+        real, blended = planned_answers(arena, number)
+        if not progress.originals and self.trains_on_audited:
+            self._clean.add(arena.images, arena.clean)
+        progress.originals = progress.originals or len(self._clean)
+        if not progress.blended:
+            progress.pool_used = add_pool_images(arena, self._clean, progress.pool_used, real)
+            if not len(self._clean):
+                self._clean.add(arena.images, arena.clean)
+            progress.originals = len(self._clean)
+        count = min(blended - progress.blended, arena.remaining // 2, self._clean.capacity - len(self._clean))
+        add_blends(arena, self._clean, progress.originals, count)
+        progress.blended += max(0, count)
 
-    def _keep_the_better_kind(self) -> None:
-        """Where small networks can learn the task, a second one joins for the last term."""
-        if not self._small_is_useful():
-            self._trainers.pop(_SMALL, None)
-            self._averages.pop(_SMALL, None)
-        elif self.can_study() and _PRETRAINED in self._trainers:
-            self._adopt(_COARSE, build_network(_COARSE, self._shape, self._arena.classes))
+    def _recruit(self) -> None:
+        arena, progress = self._arena, self._progress
+        small, public = (
+            max(self._shape[1:]) < _SMALL_IMAGES,
+            Disclosure(arena, progress.pretrained, progress.unavailable),
+        )
+        for backbone in self._backbones:
+            suited = suits_pretraining(self._shape)
+            if small and suited and backbone.name.partition(".")[0] == "resnet18":
+                kind, name = "backbone", f"{backbone.name}, first stages"
+            elif backbone.chosen or (suited and not small):
+                kind, name = f"public:{backbone.name}", backbone.name
+            else:
+                continue
+            if name not in progress.recruited and (network := public.build(kind, backbone.source)) is not None:
+                self._admit(name, kind, network.to(self.device).eval())
+            if name not in progress.recruited:
+                progress.recruited.append(name)
+                arena.tick(progressed=True)
+        for kind in _FROM_SCRATCH if small or not self.members else ():
+            if kind not in progress.recruited:
+                self._admit(kind, kind, build_network(kind, self._shape, arena.classes).to(self.device).eval())
+                progress.recruited.append(kind)
 
-    def review(self) -> None:
-        """Train on the answers that came in since the last review: the small network, and the others in turn."""
-        fresh, self._counted = self.recent.added - self._counted, self.recent.added
-        # While terms remain, the next would undo this.
-        if not self._small_is_useful() or self.can_study():
+    def _admit(self, name: str, kind: str, network: nn.Module) -> None:
+        member = self._member(name, kind, network, "copies" if kind.startswith("public:") else "itself")
+        if member.trained == "copies":
+            if self._arena.classes == IMAGENET_CLASSES and shares_classes(self._arena, member.guide, self.device):
+                # It knows the classes already, and a few images would only make it forget them.
+                member.trained = "never"
+            else:
+                self._fit_head(member)
+        self.members.append(member)
+
+    def _member(self, name: str, kind: str | None, network: nn.Module, trained: str) -> Member:
+        # Soft gradients help on photographs, and only cost time on line drawings.
+        sharpness = 1 if kind in _FROM_SCRATCH else 3
+        guide = frozen(network) if kind in _FROM_SCRATCH and self._shape[0] == 1 else softened(network, sharpness)
+        cost = multiplications(network, self._shape, self.device, per_value=PER_ACTIVATION)
+        return Member(name, kind, guide, cost, trained)
+
+    def _fit_head(self, member: Member) -> None:
+        self._label(0)
+        samples = self._clean[torch.arange(min(len(self._clean), HEAD_IMAGES), device=self.device)]
+        fit_head(member.guide, samples, self._match_scores, self._arena.ticker(f"fitting a head to {member.name}"))
+        self._arithmetic.used += len(samples.images) * member.cost
+
+    def _plan(self, number: int) -> list[tuple[str, int]]:
+        """Cheap members get all the passes that they can use, and the dear ones share what is left."""
+        trainees = [member for member in self.members if member.trained == "itself"]
+        weights = dict(zip((member.name for member in self.members), weights_by_reach(self.members), strict=True))
+        trainees += self._to_tune(number)
+        trainees = [member for member in trainees if weights[member.name] >= _LEAST_WEIGHT]
+        if trainees:
+            self._label(number)
+        arithmetic, tasks = min(ROUNDS[number].arithmetic * self._arithmetic.allowance, self._arithmetic.left), []
+        trainees.sort(key=lambda member: member.cost / weights[member.name])
+        for place, member in enumerate(trainees):
+            share = weights[member.name] / sum(weights[other.name] for other in trainees[place:])
+            recipe = _recipe_for(member)
+            wanted = max(recipe.passes * len(self._clean), min(_LEAST_SAMPLES, 50 * len(self._clean)))
+            samples = int(min(wanted, share * arithmetic / (3 * member.cost)))
+            arithmetic -= 3 * member.cost * samples
+            if member.trained == "itself":
+                tasks.append((member.name, samples))
+            elif samples >= min(HEAD_IMAGES, len(self._clean)):
+                name = f"{member.name.partition(',')[0]}, tuned in round {self.rounds + 1}"
+                self.members.append(replace(member, name=name, guide=frozen(member.guide)))
+                tasks.append((name, samples))
+        return tasks
+
+    def _to_tune(self, number: int) -> list[Member]:
+        """The best copy of the best public backbone. At first a close runner-up is tuned too, which tells them apart."""
+        best: dict[str | None, Member] = {}
+        for member in sorted(self.members, key=lambda member: -(member.reach or 0)):
+            if member.trained == "copies":
+                best.setdefault(member.kind, member)
+        leaders = list(best.values())[: (0, 2, 1)[number]]
+        return [member for member in leaders if (member.reach or 0) >= _CLOSE * (leaders[0].reach or 0)]
+
+    def _train(self, name: str, samples: int) -> None:
+        member = next(member for member in self.members if member.name == name)
+        trainer, recipe, progress = self._trainer(member), _recipe_for(member), self._progress
+        replayed = 0.15 if member.trained == "itself" else 0
+
+        def tick() -> None:
+            progress.steps += 1
+            self._arithmetic.used += 3 * member.cost * recipe.batch
+            self._arena.tick(f"training {name}", progressed=True)
+
+        member.reach = member.agreement = None
+        try:
+            fit = self._match_scores or match_smoothed_labels
+            # Augmented images keep answers that are no longer exact, so it is done only when samples must repeat.
+            fresh = member.trained == "copies" and samples < 2 * len(self._clean)
+            draw = self._clean.shuffled() if fresh else partial(self._draw, replayed=replayed)
+            trainer.train(draw, fit, samples, recipe.rate, tick, recipe.batch, progress.steps)
+        finally:
+            update_average(member.guide, trainer.network, 1)
+        if member.trained != "itself":
+            del self._trainers[name]
+
+    def _trainer(self, member: Member) -> Trainer:
+        if member.name not in self._trainers:
+            assert member.kind
+            network = build_network(member.kind, self._shape, self._arena.classes).to(self.device).eval()
+            network.load_state_dict(member.guide.state_dict())
+            tuned = member.trained == "copies"
+            self._trainers[member.name] = Trainer(
+                network, "adam" if tuned else "muon", frozen_statistics=tuned, momentum=0.9
+            )
+        return self._trainers[member.name]
+
+    def _draw(self, count: int, replayed: float) -> Samples:
+        """Answers near the boundary would not hold for a shifted image, so only clean ones are augmented."""
+        recent = min(len(self._replay), round(count * replayed))
+        clean = self._clean.sample(count - recent)
+        clean = augmented(clean, mirrored=self.mirrored)
+        return clean + self._replay.sample(recent, recency=2) if recent else clean
+
+    def remember(self, pixels: Pixels, answers: Answers) -> None:
+        if any(member.trained == "itself" for member in self.members):
+            self._replay.add(pixels, answers)
+            self._owed += len(answers)
+
+    def replay(self) -> None:
+        """Train on the answers that have come in, so that one image's queries help the others.
+
+        A robust model's answers to failed examples are the right classes, which makes this adversarial training.
+        """
+        weights = weights_by_reach(self.members)
+        members = [each for each in zip(self.members, weights, strict=True) if each[0].trained == "itself"]
+        each_answer = _REPLAY_ARITHMETIC * self._arithmetic.allowance / self._arena.budget
+        if self._owed < 4 * BATCH or not len(self._replay):
             return
-        others = [kind for kind in self._trainers if kind != _SMALL and _COARSE in self._trainers]
-        self._progress.owed += fresh * min(_SEARCH_PASSES, self._samples(_SMALL, _SEARCH_WORK) / self._arena.budget)
-        while self._progress.owed >= BATCH:
-            self._progress.owed -= BATCH
-            self._revise(_SMALL, 0.85, _SEARCH_RATE, _AVERAGING)
-            if others:
-                others.append(kind := others.pop(0))
-                self._revise(kind, 0.6, _SEARCH_RATE / (2 if kind == _PRETRAINED else 1), 2 * _AVERAGING)
+        answers, self._owed = self._owed, 0
+        for member, weight in members:
+            samples = answers * min(_REPLAY_PASSES * weight / weights.max(), weight * each_answer / (3 * member.cost))
+            for _ in range(int(samples / BATCH + torch.rand(()))):
+                trainer, rate = self._trainer(member), _REPLAY_RATE * _recipe_for(member).rate / _SCRATCH.rate
+                trainer.step(self._draw(BATCH, _REPLAY_SHARE), self._match_scores or match_labels, rate)
+                update_average(member.guide, trainer.network, _AVERAGING)
+                self._arithmetic.used += 3 * member.cost * BATCH
+                self._arena.tick()
 
-    def _revise(self, kind: str, recent_share: float, rate: float, averaging: float) -> None:
-        trainer = self._trainers[kind]
-        trainer.step(self._draw(BATCH, recent_share), self._match_scores or match_labels, rate)
-        follow(self._averages[kind], trainer.network, averaging)
-        self._arena.tick()
-
-    def _small_is_useful(self) -> bool:
-        return _SMALL in self._trainers and (_PRETRAINED not in self._trainers or self._progress.agreement >= _USEFUL)
+    def report(self) -> dict[str, float]:
+        """Record each member's agreement and weight, and return the means by weight."""
+        arena, weights = self._arena, weights_by_reach(self.members)
+        dearest = max(member.cost for member in self.members)
+        rows = np.sort(arena.rng("measure").permutation(len(arena.images))[: max(32, int(2e11 / dearest))][:1000])
+        for member, weight in zip(self.members, weights, strict=True):
+            if member.agreement is None:
+                guesses = Ensemble([MixedPrecision(member.guide)], [""], self.device).logits(arena.images[rows])
+                truths = arena.labels[rows], arena.clean.labels[rows]
+                member.accuracy, member.agreement = (float(np.mean(guesses[0].argmax(1).numpy() == t)) for t in truths)
+            arena.record_surrogate(member.name, accuracy=member.accuracy, agreement=member.agreement, weight=weight)
+        return {
+            measure: float(weights @ [getattr(member, measure) for member in self.members])
+            for measure in ("accuracy", "agreement", "reach")
+        }
 
     def save(self) -> None:
-        if self._trainers and self._progress.terms:
-            self._basics.save(self._arena.store, "pool-answers")
-            if _SMALL in self._trainers:
-                self.recent.save(self._arena.store, "search-answers")
-            self._ensemble().save(self._arena.store, self._shape, self._arena.classes, progress=asdict(self._progress))
+        arena, store = self._arena, self._arena.store
+        self._clean.save(store, "pool-answers")
+        self._replay.save(store, "search-answers")
+        own = [member for member in self.members if member.kind]
+        facts = {"progress": asdict(self._progress), "members": [member.facts() for member in self.members]}
+        ensemble = Ensemble([member.guide for member in own], [member.kind or "" for member in own], self.device)
+        ensemble.save(store, self._shape, arena.classes, weights=weights_by_reach(own).tolist(), learner=facts)
 
     def _restore(self) -> None:
-        if saved := Ensemble.load(self._arena.store, self.device):
-            ensemble, facts = saved
-            self._progress = _Progress(**facts["progress"])
-            for kind, network in zip(ensemble.names, ensemble.members, strict=True):
-                self._adopt(kind, network)
-            self._basics.restore(self._arena.store, "pool-answers")
-            self.recent.restore(self._arena.store, "search-answers")
-            self._counted = self.recent.added
+        arena, saved = self._arena, {}
+        if (loaded := Ensemble.load(arena.store, self.device)) and (facts := loaded[1].get("learner")):
+            self._progress, saved = _Progress(**facts["progress"]), {each["name"]: each for each in facts["members"]}
+            self._clean.restore(arena.store, "pool-answers")
+            self._replay.restore(arena.store, "search-answers")
+            own = [each for each in facts["members"] if each["kind"]]
+            for each, network in zip(own, loaded[0].members, strict=True):
+                self.members.append(replace(self._member(each["name"], each["kind"], network, "never"), **each))
+        for place, (network, new_head) in enumerate(supplied_surrogates(arena, self.device), 1):
+            member = self._member(f"supplied {place}", None, network, "never")
+            if new_head:
+                self._fit_head(member)
+            self.members.append(replace(member, **saved.get(member.name, {})))
 
-    def _adopt(self, kind: str, network: nn.Module) -> None:
-        network = network.to(self.device).eval()
-        if kind == _PRETRAINED:
-            average = softened(network)
-        else:
-            # Soft gradients help on photographs, and only cost time on line drawings.
-            average = frozen(network) if self._shape[0] == 1 else softened(network, sharpness=1)
-        self._trainers[kind], self._averages[kind] = Trainer(network), average
-        self._costs[kind] = multiplications(network, self._shape, self.device)
 
-    def _samples(self, kind: str, work: float) -> float:
-        return affordable_samples(work * self._effort, self._costs[kind], self.device)
-
-    def _train_term(self, kind: str, share: float) -> float:
-        wanted = max(_POOL_PASSES[kind] * len(self._basics), min(_LEAST_TERM_SAMPLES, 50 * len(self._basics)))
-        samples = int(min(wanted, share * self._samples(kind, _POOL_WORK[kind])))
-        trainer, hard = self._trainers[kind], _COARSE in self._trainers
-        fit, tick = self._match_scores or match_smoothed_labels, self._arena.ticker(f"training {kind}")
-
-        def draw(count: int) -> Lesson:
-            lesson = self._draw(count, 0.15 if kind == _SMALL else 0, warped=hard)
-            return hardened(lesson, trainer.network, fit) if hard and kind == _PRETRAINED else lesson
-
-        rate = _LATER_SMALL_RATE if self._progress.terms and kind != _PRETRAINED else _TERM_RATE
-        with seeded(self._arena.rng("term", self._progress.terms, kind)):
-            loss = trainer.train(draw, fit, int(samples * _HARD_TERM[kind]) if hard else samples, rate, tick)
-        follow(self._averages[kind], trainer.network, 1)
-        return loss
-
-    def _draw(self, count: int, recent_share: float, *, warped: bool = False) -> Lesson:
-        """Answers near the boundary would not hold for a shifted image, so only clean ones are augmented."""
-        recent = min(len(self.recent), round(count * recent_share))
-        basics = self._basics.sample(count - recent)
-        basics = augmented(replace(basics, images=warp(basics.images)) if warped else basics, mirrored=self.mirrored)
-        return basics + self.recent.sample(recent, recency=2) if recent else basics
-
-    def _ensemble(self) -> Ensemble:
-        return Ensemble(list(self._averages.values()), list(self._averages), self.device)
+def _recipe_for(member: Member) -> _Recipe:
+    return _FINE_TUNING if member.trained == "copies" else _TRUNK if member.kind == "backbone" else _SCRATCH

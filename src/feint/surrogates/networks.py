@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from feint.errors import InputError
-from feint.surrogates.backbones import RESNETS, WeightSource, build_backbone
+from feint.surrogates.backbones import RESNETS, WeightSource, build_backbone, is_pretrained
 
 _LARGEST_SIDE = 64
 
@@ -25,11 +25,7 @@ class ConvNet:
     """Sees the image at half its size, which makes padding affordable."""
 
     def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
-        channels, *sides = shape
-        layers: list[nn.Module] = []
-        if (factor := math.ceil(max(sides) / _LARGEST_SIDE) << self.coarse) > 1:
-            layers.append(nn.AvgPool2d((min(factor, sides[0]), min(factor, sides[1])), ceil_mode=True))
-            sides = [math.ceil(side / factor) for side in sides]
+        layers, (channels, *sides) = _shrunk(shape, _LARGEST_SIDE, halved=self.coarse)
         if channels > 1:
             layers.append(Standardise())
         for stage in range(2 if max(sides) <= _LARGEST_SIDE // 2 else 3):
@@ -61,7 +57,39 @@ class Standardise(nn.Module):
         return centred * (centred.square().mean((1, 2, 3), keepdim=True) + 1e-3).rsqrt()
 
 
-CONVNETS = {
+@dataclass(frozen=True)
+class SmoothNet:
+    """Strided convolutions or, with no `width`, dense layers alone. Without kinks, it is like a robust model."""
+
+    width: int = 0
+
+    def build(self, shape: tuple[int, ...], classes: int) -> nn.Module:
+        layers, (channels, *sides) = _shrunk(shape, _LARGEST_SIDE if self.width else _LARGEST_SIDE // 2)
+        layers.append(Centre())
+        for factor, stride in ((1, 2), (2, 1), (2, 2), (4, 2)) if self.width else ():
+            # A kernel that is twice the stride leaves no chequers in the gradient.
+            kernel, stride = (4, 2) if stride == 2 and min(sides) >= 4 else (3, 1)
+            layers += [nn.Conv2d(channels, factor * self.width, kernel, stride, 1), nn.SiLU()]
+            channels, sides = factor * self.width, [side // stride for side in sides]
+        hidden = [nn.Linear(channels * math.prod(sides), 128), nn.SiLU()]
+        return nn.Sequential(*layers, nn.Flatten(), *hidden, nn.Linear(128, classes))
+
+
+class Centre(nn.Module):
+    def forward(self, images: Tensor) -> Tensor:
+        return (images - 0.5) * 4
+
+
+def _shrunk(shape: tuple[int, ...], largest: int, *, halved: bool = False) -> tuple[list[nn.Module], tuple[int, ...]]:
+    """A pooling layer, if one is needed to bring the sides down to `largest`, and the shape that it leaves."""
+    channels, *sides = shape
+    if (factor := math.ceil(max(sides) / largest) << halved) == 1:
+        return [], shape
+    pool = nn.AvgPool2d((min(factor, sides[0]), min(factor, sides[1])), ceil_mode=True)
+    return [pool], (channels, *(math.ceil(side / factor) for side in sides))
+
+
+CONVNETS: dict[str, ConvNet | SmoothNet] = {
     "a": ConvNet(16),
     "b": ConvNet(16, kernel=5, depth=1, hidden=(200,)),
     "c": ConvNet(20, hidden=(200, 200)),
@@ -70,33 +98,18 @@ CONVNETS = {
     "small": ConvNet(16),
     "coarse": ConvNet(16, coarse=True),
     "cnn": ConvNet(24, hidden=(200,)),
+    "smooth": SmoothNet(16),
+    "dense": SmoothNet(),
 }
-"""`a` to `e` are linear augmentation's substitutes, `small` and `coarse` guide searches, and `cnn` is DDSG-GAN's D1."""
+"""`a` to `e` are linear augmentation's substitutes, `cnn` is DDSG-GAN's D1, and the others guide searches."""
 
 
 def build_network(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None = None) -> nn.Module:
     """From float NCHW in [0, 1] to logits. Kinds with pretrained weights take them from `source`, if there is one."""
     if kind in CONVNETS:
         network = CONVNETS[kind].build(shape, classes)
-    elif kind in RESNETS or kind.startswith("timm:"):
+    elif kind in RESNETS or is_pretrained(kind):
         network = build_backbone(kind, shape, classes, source)
     else:
         raise InputError(f"there is no network {kind!r}; choose from {', '.join([*CONVNETS, *RESNETS])} or timm:NAME")
     return network.to(memory_format=torch.channels_last)
-
-
-def multiplications(network: nn.Module, shape: tuple[int, ...], device: torch.device, *others: Tensor) -> float:
-    """What one image costs the network. Plans use this in place of the clock."""
-    counted = []
-
-    def count(layer: nn.Module, _: object, output: Tensor) -> None:
-        counted.append(output.numel() * cast(Tensor, layer.weight)[0].numel())
-
-    layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
-    hooks = [layer.register_forward_hook(count) for layer in layers]
-    with torch.no_grad():
-        network(torch.zeros((1, *shape), device=device), *others)
-    for hook in hooks:
-        hook.remove()
-    # An exported graph has no layers to count, and is taken to cost as much as ResNet-18.
-    return float(sum(counted) or 12_000 * math.prod(shape))

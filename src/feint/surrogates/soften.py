@@ -45,8 +45,8 @@ def softened(network: nn.Module, sharpness: float = 3) -> nn.Module:
 
 
 @torch.no_grad()
-def follow(twin: nn.Module, network: nn.Module, pace: float) -> None:
+def update_average(twin: nn.Module, network: nn.Module, share: float) -> None:
     """Move a copy part of the way to the network. A running mean of the weights is steadier than the latest ones."""
     for mean, latest in zip(twin.state_dict().values(), network.state_dict().values(), strict=True):
         if mean.is_floating_point():
-            mean.lerp_(latest, pace)
+            mean.lerp_(latest, share)

@@ -14,31 +14,30 @@ from feint import ranks
 from feint.answers import Answers
 from feint.surrogates.adam import Adam
 from feint.surrogates.augment import mirror, shift
-from feint.surrogates.lessons import Lesson, filled
 from feint.surrogates.muon import Muon
 from feint.surrogates.precision import in_mixed_precision
+from feint.surrogates.replay_buffer import Samples, filled
 from feint.surrogates.sharing import across_ranks, replicated
 
 BATCH = 64
 _SPREAD = 3
-_HARDENING = 2 / 255
-_ACCELERATOR_FACTOR = 20
+ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
-Fit = Callable[[Tensor, Lesson], Tensor]
-"""From a network's logits and a lesson to the loss."""
+Fit = Callable[[Tensor, Samples], Tensor]
+"""From a network's logits and the samples to the loss."""
 
 
-def match_labels(logits: Tensor, lesson: Lesson) -> Tensor:
-    return functional.cross_entropy(logits, lesson.labels)
+def match_labels(logits: Tensor, samples: Samples) -> Tensor:
+    return functional.cross_entropy(logits, samples.labels)
 
 
-def match_smoothed_labels(logits: Tensor, lesson: Lesson) -> Tensor:
-    return functional.cross_entropy(logits, lesson.labels, label_smoothing=0.1)
+def match_smoothed_labels(logits: Tensor, samples: Samples) -> Tensor:
+    return functional.cross_entropy(logits, samples.labels, label_smoothing=0.1)
 
 
-def match_probabilities(logits: Tensor, lesson: Lesson) -> Tensor:
-    assert lesson.scores is not None
-    return functional.cross_entropy(logits, lesson.scores.softmax(1))
+def match_probabilities(logits: Tensor, samples: Samples) -> Tensor:
+    assert samples.scores is not None
+    return functional.cross_entropy(logits, samples.scores.softmax(1))
 
 
 @dataclass(frozen=True)
@@ -58,36 +57,37 @@ class MatchLogits:
         spread = float(filled(torch.from_numpy(scores)).std(1).mean())
         return cls(_SPREAD / spread) if spread > 0 else None
 
-    def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
-        assert lesson.scores is not None
-        error = logits - self.scale * lesson.scores
+    def __call__(self, logits: Tensor, samples: Samples) -> Tensor:
+        assert samples.scores is not None
+        error = logits - self.scale * samples.scores
         return functional.smooth_l1_loss(error, error.mean(1, keepdim=True).expand_as(error))
 
 
-def augmented(lesson: Lesson, *, mirrored: bool = False) -> Lesson:
-    images = shift(lesson.images)
-    return replace(lesson, images=mirror(images) if mirrored else images)
-
-
-def hardened(lesson: Lesson, network: nn.Module, fit: Fit) -> Lesson:
-    """One small step against `network`. Trained on that, it loses quirks that no other network shares."""
-    images = lesson.images.detach().requires_grad_()
-    (gradient,) = torch.autograd.grad(fit(in_mixed_precision(network, images), lesson), images)
-    return replace(lesson, images=(images.detach() + _HARDENING * gradient.sign()).clamp(0, 1))
+def augmented(samples: Samples, *, mirrored: bool = False) -> Samples:
+    images = shift(samples.images)
+    return replace(samples, images=mirror(images) if mirrored else images)
 
 
 class Trainer:
     """Keeps an optimiser's state for one network, which stays in evaluation mode between steps."""
 
-    def __init__(self, network: nn.Module, optimiser: Optimiser = "muon") -> None:
-        self.network, self._replica = network, replicated(network)
+    def __init__(
+        self,
+        network: nn.Module,
+        optimiser: Optimiser = "muon",
+        *,
+        frozen_statistics: bool = False,
+        momentum: float = 0.5,
+    ) -> None:
+        """`momentum` is Adam's, and is low by default, as GANs need."""
+        self.network, self._replica, self._frozen_statistics = network, replicated(network), frozen_statistics
         self._optimiser: Muon | Adam | torch.optim.SGD
         if optimiser == "muon":
             self._optimiser = Muon(network)
         elif optimiser == "sgd":
             self._optimiser = torch.optim.SGD(network.parameters(), momentum=0.9)
         else:
-            self._optimiser = Adam(network.parameters(), betas=(0.5, 0.999))
+            self._optimiser = Adam(network.parameters(), betas=(momentum, 0.999))
 
     def descend(self, loss: Tensor, rate: float) -> float:
         """One step against the gradient of `loss`, which is taken for this network alone."""
@@ -103,27 +103,28 @@ class Trainer:
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The network's output in training mode."""
-        self.network.train()
+        self.network.train(not self._frozen_statistics)
         output = in_mixed_precision(partial(across_ranks, self._replica), *inputs)
         self.network.eval()
         return output
 
-    def step(self, lesson: Lesson, fit: Fit, rate: float) -> float:
-        return self.descend(fit(self.forward(lesson.images), lesson), rate)
+    def step(self, samples: Samples, fit: Fit, rate: float) -> float:
+        return self.descend(fit(self.forward(samples.images), samples), rate)
 
     def train(
         self,
-        draw: Callable[[int], Lesson],
+        draw: Callable[[int], Samples],
         fit: Fit,
         samples: int,
         rate: float,
         tick: Callable[[], None],
         batch: int = BATCH,
+        done: int = 0,
     ) -> float:
-        """One cycle of the learning rate over `samples` lessons from `draw`. Returns the closing loss."""
-        steps = max(1, samples // batch)
+        """One cycle of the learning rate over `samples` from `draw`, after `done` steps. Returns the closing loss."""
+        steps = max(done + 1, samples // batch)
         losses = []
-        for step in range(steps):
+        for step in range(done, steps):
             losses.append(self.step(draw(batch), fit, rate * one_cycle((step + 0.5) / steps)))
             tick()
         return sum(losses[-10:]) / len(losses[-10:])
@@ -131,7 +132,7 @@ class Trainer:
 
 def affordable_samples(work: float, cost: float, device: torch.device) -> float:
     """How many training samples `work` multiplications buy on a CPU, and more elsewhere, at `cost` a forward pass."""
-    return work * (1 if device.type == "cpu" else _ACCELERATOR_FACTOR) / (3 * cost)
+    return work * (1 if device.type == "cpu" else ACCELERATOR_FACTOR) / (3 * cost)
 
 
 def one_cycle(progress: float) -> float:

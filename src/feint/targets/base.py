@@ -53,6 +53,8 @@ class Target(ABC):
     class_numbers: list[int] | None = None
     """The classes that exist, where they are not all the numbers from 0. The first answer may be what tells."""
     choice: OutputChoice = OutputChoice()
+    takes_files = False
+    """Whether it is sent image files, which may have any size."""
     batch_size: int = 256
     concurrency: int = 1
 

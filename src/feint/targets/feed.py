@@ -73,4 +73,4 @@ class Feed:
             batch = batch[:, [2, 1, 0]]
         if self.layout != "nchw":
             batch = batch.swapaxes(1, 2).swapaxes(2, 3)
-        return batch.reshape(len(batch), -1) if self.layout == "flat" else batch
+        return batch.reshape(batch.shape[0], -1) if self.layout == "flat" else batch

@@ -92,6 +92,11 @@ class OnnxModule(nn.Module):
         else:
             self.register_buffer(held, value)
 
+    def learnt(self) -> dict[str, Tensor]:
+        """The parameters, by their names in the graph."""
+        parameters = dict(self.named_parameters())
+        return {name: parameters[held] for name, held in self._tensors.items() if held in parameters}
+
     def forward(self, images: Tensor) -> Tensor:
         values: dict[str, Any] = self._numbers | {name: getattr(self, held) for name, held in self._tensors.items()}
         values |= {"": None, self._images: images.float()}

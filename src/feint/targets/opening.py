@@ -55,6 +55,9 @@ def open_target(model: Any, options: ModelOptions, server: "ServerOptions | None
     if options.scale is not None and not 0 < options.scale < math.inf:
         raise InputError(f"--scale is the value of white, such as 1 or 255, not {options.scale}")
     target = _open(model, options, server)
+    if server and server.upload and not target.takes_files:
+        target.close()
+        raise InputError(f"--upload is for a server that takes image files; for {target.name}, use --pipeline jpeg:Q")
     if options.size:
         if target.fit.size not in (None, options.size) and not target.fit.resize:
             height, width = target.fit.size or ()

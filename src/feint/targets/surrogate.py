@@ -42,7 +42,7 @@ class Surrogate(nn.Module):
 
     def __init__(self, network: Network, shape: Shape, like: "LocalTarget | None" = None) -> None:
         super().__init__()
-        self.network = _own_copy(network.module) if network.borrowed else network.module
+        self.network = own_copy(network.module) if network.borrowed else network.module
         layout = like.options.layout if like else None
         signature = Signature.read(network.name, network.declared, layout) if network.declared else None
         fit = signature.fit() if signature else network.fit
@@ -81,23 +81,23 @@ class Surrogate(nn.Module):
         if images.shape[2:] != self._size:
             images = functional.interpolate(images, self._size, mode="bilinear", antialias=True)
         batch = self._feed.arrange(images.expand(-1, self._channels, -1, -1)).to(self._input_type)
-        return batch.reshape(len(batch), *self._input_shape).contiguous() if self._input_shape else batch
+        return batch.reshape(-1, *self._input_shape).contiguous() if self._input_shape else batch
 
     def _scores(self, batch: Tensor) -> Tensor:
         if self._vectorised:
             scores: Tensor = torch.vmap(self._scores_of_part)(batch[:, None])[:, 0]
             return scores
-        if len(batch) <= self._largest_batch:
+        if batch.shape[0] <= self._largest_batch:
             return self._scores_of_part(batch)
         return torch.cat([self._scores_of_part(part) for part in batch.split(self._largest_batch)])
 
     def _scores_of_part(self, batch: Tensor) -> Tensor:
         if not self._unsquashed:
-            return self._chosen_output(self.network(batch), len(batch)).float()
+            return self._chosen_output(self.network(batch), batch.shape[0]).float()
         last = _LastSquashing()
         with last:
             self.network(batch)
-        return last.logits.reshape(len(batch), -1).float()
+        return last.logits.reshape(batch.shape[0], -1).float()
 
     def _chosen_output(self, returned: Any, count: int) -> Tensor:
         if outputs := named_outputs(returned, count):
@@ -178,7 +178,7 @@ def as_surrogate(network: Network, shape: Shape, device: torch.device) -> nn.Mod
     return surrogate
 
 
-def _own_copy(module: nn.Module) -> nn.Module:
+def own_copy(module: nn.Module) -> nn.Module:
     """deepcopy refuses a tensor that was computed from weights, as weight norm and pruning keep one."""
     held = (value for part in module.modules() for value in vars(part).values() if torch.is_tensor(value))
     return copy.deepcopy(module, {id(value): value.detach().clone() for value in held if not value.is_leaf})

@@ -13,8 +13,9 @@ from feint.crafting import Ball, descend
 from feint.crafting.apgd import ApgdStep
 from feint.crafting.loop import SteepestStep, Step
 from feint.crafting.losses import lead_over, log_odds, margin
+from feint.crafting.sparse import SparseStep
 from feint.surrogates.tensors import batch_size, to_pixels
-from feint.threat import WHITE, Ints, Pixels, Threat
+from feint.threat import Ints, Pixels, Threat
 from feint.whitebox.findings import Findings
 from feint.whitebox.replica import Replica
 from feint.whitebox.soft_gradients import SoftGradients
@@ -58,7 +59,8 @@ class Descent:
         self._clean_margins = margin(clean, self._goals, self._targeted).clamp_min(1e-6)
         self._rivals = self._choose_rivals(ranks * len(images), clean)
         centres = problem.replica.tensor(problem.originals[self._images])
-        self._radius = centres.new_full((len(centres), 1, 1, 1), problem.threat.radius / WHITE if self._bounded else 0)
+        self._unit = problem.threat.constraint.unit
+        self._radius = centres.new_zeros((len(centres), 1, 1, 1))
         self._ball = Ball.of(problem.threat, centres, None if self._bounded else self._radius)
         self._live = torch.arange(len(centres), device=problem.replica.device)
         self._losses = centres.new_zeros(len(centres))
@@ -69,15 +71,22 @@ class Descent:
         stage, ball = self._stage, self._ball
         if not self._images:
             return
+        if not self._bounded:
+            self._radius.copy_(self._nearest().nan_to_num(posinf=1 / self._unit))
         step: Step
-        if self._bounded:
-            step = ApgdStep(ball, stage.steps, lambda: self._losses, stage.size)
+        start = ball.centres
+        if self._problem.threat.sparse:
+            step = SparseStep(ball, stage.steps, self._noise() * (not stage.from_original))
         else:
-            self._radius.copy_(self._nearest().nan_to_num(posinf=1 / WHITE))
-            step = SteepestStep(ball, lambda number: _annealed(stage.size, 0.05, number / stage.steps), momentum=0.5)
-        start = ball.centres if stage.from_original else ball.sample(self._noise())
+            start = start if stage.from_original else ball.sample(self._noise())
+            if self._bounded:
+                step = ApgdStep(ball, stage.steps, lambda: self._losses, stage.size)
+            else:
+                step = SteepestStep(ball, lambda number: _annealed(stage.size, 0.05, number / stage.steps), 0.5)
         descend(start, self._gradient, step, ball.project, stage.steps, self._problem.tick, lambda: not len(self._live))
-        for image, gap, closest in zip(self._images, self._gaps.clamp_min(0).tolist(), self._closest.tolist(), strict=True):
+        for image, gap, closest in zip(
+            self._images, self._gaps.clamp_min(0).tolist(), self._closest.tolist(), strict=True
+        ):
             if gap < (finding := self._problem.findings.images[image]).gap:
                 finding.gap, finding.closest = gap, closest
 
@@ -138,7 +147,7 @@ class Descent:
     def _nearest(self) -> Tensor:
         """For each row, a hair under the distance of its image's example."""
         levels = [self._problem.findings.images[image].levels or math.inf for image in self._images]
-        return self._radius.new_tensor(levels).view_as(self._radius) * (1 - _LAST_SHRINK) / WHITE
+        return self._radius.new_tensor(levels).view_as(self._radius) * (1 - _LAST_SHRINK) / self._unit
 
     def _adapt_radius(self, fooling: Tensor, change: float) -> None:
         nearest, widest = self._nearest(), self._ball.measure(self._ball.centres + 1)
@@ -146,7 +155,7 @@ class Descent:
         adapted = torch.where(fooling, shrunk, torch.minimum(self._radius * (1 + change), nearest))
         # Until the real model has confirmed a first example, the radius doubles.
         self._radius.copy_(torch.where(nearest.isinf(), torch.minimum(2 * self._radius, widest), adapted))
-        self._radius.clamp_(min=1 / WHITE)
+        self._radius.clamp_(min=1 / self._unit)
 
 
 def _ranks_among(stage: Stage, classes: int) -> list[int | None]:

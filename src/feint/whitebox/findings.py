@@ -8,7 +8,8 @@ import msgspec
 
 from feint.errors import InputError
 from feint.store import write_atomically
-from feint.whitebox.stages import BOUNDED, GAP_OF_THE_BROKEN, NAME, UNBOUNDED, Stage
+from feint.threat import Threat
+from feint.whitebox.stages import BOUNDED, GAP_OF_THE_BROKEN, NAME, SPARSE, UNBOUNDED, Stage
 
 
 @dataclass
@@ -33,10 +34,11 @@ class Findings:
     seconds: float = 0
     absent: str | None = None
     attack: str = NAME
+    sparse: bool = False
 
     @property
     def stages(self) -> Sequence[Stage]:
-        return BOUNDED if self.bounded else UNBOUNDED
+        return SPARSE if self.sparse else BOUNDED if self.bounded else UNBOUNDED
 
     def next_stage(self, attacked: Sequence[int], broken_by_queries: Collection[int]) -> tuple[int, list[int]] | None:
         """The first stage that some images still need, and those images. None when the reference is complete."""
@@ -60,9 +62,11 @@ class Findings:
         write_atomically(path, msgspec.json.encode(self))
 
     @classmethod
-    def load(cls, path: Path, *, bounded: bool) -> "Findings":
+    def load(cls, path: Path, threat: Threat) -> "Findings":
+        if not path.exists():
+            return cls(bounded=threat.eps is not None, sparse=threat.sparse)
         try:
-            findings = msgspec.json.decode(path.read_bytes(), type=cls) if path.exists() else cls(bounded)
+            findings = msgspec.json.decode(path.read_bytes(), type=cls)
         except msgspec.DecodeError as error:
             raise InputError(f"{path} is damaged; delete it, and the same command finds it all again") from error
         # The examples of another suite still stand, but its stages are not these.

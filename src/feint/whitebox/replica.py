@@ -1,13 +1,17 @@
 """feint's own copy of the audited model."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from feint.devices import pick_device
 from feint.errors import InputError
+from feint.images.photos import RealPath
+from feint.images.pipeline import Pipeline
+from feint.surrogates.path import DifferentiablePath
 from feint.targets.onnx_conversion import convert_onnx
 from feint.targets.onnx_target import OnnxTarget
 from feint.targets.surrogate import Surrogate
@@ -23,13 +27,17 @@ _LEAST_AGREEMENT = 0.5
 class Replica:
     """`module` gives gradients. `runtime` answers as the audited model does, and confirms examples."""
 
-    module: Surrogate
+    module: nn.Module
     runtime: OnnxTarget | TorchTarget
     device: torch.device
+    path: RealPath
 
     @classmethod
-    def of(cls, target: OnnxTarget | TorchTarget, pixels: Pixels, *, gives_logits: bool) -> "Replica":
-        """`pixels` are some of the audited images."""
+    def of(
+        cls, target: OnnxTarget | TorchTarget, pixels: Pixels, path: RealPath, steps: Pipeline, *, gives_logits: bool
+    ) -> "Replica":
+        """`pixels` are some of the audited images. Gradients go through `steps`, which are much like their `path`."""
+        pixels = path(pixels)
         channels, height, width = pixels.shape[1:]
         if isinstance(target, OnnxTarget):
             network, device = convert_onnx(target.path, target), pick_device(target.options.device)
@@ -44,16 +52,17 @@ class Replica:
                 # The user's own object sees the counted queries and nothing else.
                 target = TorchTarget(replace(network, module=module.network), target.options)
                 target.prepare((channels, height, width))
-        replica = cls(module, target, device)
-        module.settle(network, replica.tensor(pixels[:_SAMPLE]), gives_logits=gives_logits)
-        return replica
+        module.settle(network, torch.tensor(pixels[:_SAMPLE], device=device) / WHITE, gives_logits=gives_logits)
+        return cls(
+            nn.Sequential(DifferentiablePath(steps, path), module) if path.pipeline else module, target, device, path
+        )
 
     def tensor(self, pixels: Pixels) -> Tensor:
         return torch.tensor(pixels, device=self.device) / WHITE
 
     @torch.no_grad()
     def logits(self, pixels: Pixels) -> Tensor:
-        return self.module.forward(self.tensor(pixels))
+        return cast(Tensor, self.module(self.tensor(pixels)))
 
     def columns(self, clean_logits: Tensor, labels: Ints) -> dict[int, int]:
         """The column of the module's logits for each class, given images that the model classifies as `labels`."""

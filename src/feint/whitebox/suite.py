@@ -7,6 +7,8 @@ import numpy as np
 import torch
 
 from feint.devices import full_precision
+from feint.images.photos import RealPath
+from feint.images.pipeline import Pipeline
 from feint.oracle import OutputReader
 from feint.surrogates.tensors import batch_size, seeded
 from feint.targets.onnx_target import OnnxTarget
@@ -26,6 +28,8 @@ class Suite:
     labels: Ints
     goals: Ints
     attacked: list[int]
+    path: RealPath
+    steps: Pipeline
     reader: OutputReader
     repeats: tuple[int, int]
     seed: int
@@ -38,7 +42,7 @@ class Suite:
         """`broken` holds the images that queries broke. `tick` is called at every step, and may raise to stop."""
         with seeded(np.random.default_rng(self.seed)), full_precision():
             sample, gives_logits = self.originals[self.attacked[:4]], self.reader.kind in ("logit", "logits")
-            self._replica = replica = Replica.of(target, sample, gives_logits=gives_logits)
+            self._replica = replica = Replica.of(target, sample, self.path, self.steps, gives_logits=gives_logits)
             size = batch_size(self.originals.shape[1:], replica.device)
             clean: dict[int, torch.Tensor] = {}
             for group in _groups(self.attacked, size):
@@ -61,7 +65,7 @@ class Suite:
         levels = self.threat.levels_between(originals, pixels)
         for row in np.flatnonzero(fooled & self.threat.allows(originals, pixels) & (levels > 0)):
             finding = self.findings.images[images[row]]
-            if finding.levels is None or levels[row] < finding.levels:
+            if levels[row] < (finding.levels or np.inf) and self.path.stands_for(pixels[row], images[row]):
                 self.examples[images[row]] = pixels[row].copy()
                 finding.levels, finding.answer = float(levels[row]), int(answers[row])
                 finding.gap, finding.closest = 0, self._columns.get(finding.answer)
@@ -71,7 +75,7 @@ class Suite:
         runtime, (needed, repeats) = self._replica.runtime, self.repeats
         wrong, hits = np.zeros_like(goals), np.zeros_like(goals)
         for rows in _groups(list(range(len(pixels))), runtime.batch_size) * repeats:
-            answers = self.reader.read(runtime.predict(pixels[rows]), len(rows))
+            answers = self.reader.read(runtime.predict(self.path(pixels[rows])), len(rows))
             met = answers.meet(goals[rows], self.threat.targeted)
             wrong[rows], hits[rows] = np.where(met, answers.labels, wrong[rows]), hits[rows] + met
         return wrong, hits >= needed

@@ -173,6 +173,8 @@ class Client:
             return RequestFailed(message, Remedy.RETRY, reached=reached, retry_after=pause, starting=starting)
         if status in (401, 403):
             message += f"; put a token in {TOKEN_VARIABLE}, or use --header"
+        elif status == HTTPStatus.UNSUPPORTED_MEDIA_TYPE and self._server.jpeg_quality is None:
+            message += "; if it takes only JPEG files, pass --upload jpeg:90"
         elif status < 400:
             message += "; redirects are not followed, so give the final URL"
         return RequestFailed(message, Remedy.NONE, reached=status not in (301, 307, 308, 401, 403, 404, 405, 415))

@@ -9,11 +9,12 @@ import httpx
 import numpy as np
 from numpy.typing import NDArray
 
+from feint.images.pipeline import encode
 from feint.targets.base import ModelOptions
 from feint.targets.http.client import Client, Reply
 from feint.targets.http.options import ServerOptions
 from feint.targets.http.replies import follow
-from feint.targets.http.served import JSON, MALFORMED, encode_png
+from feint.targets.http.served import JSON, MALFORMED
 from feint.targets.http.tensors import DeclaredInput, TensorServer, only_input, to_json
 from feint.threat import Pixels
 
@@ -32,7 +33,7 @@ class Mlflow(TensorServer):
 
     def _request(self, pixels: Pixels) -> httpx.Request:
         if self._declared.takes_files:
-            batch: Any = [{"b64": base64.b64encode(encode_png(image)).decode()} for image in pixels]
+            batch: Any = [{"b64": base64.b64encode(encode(image)).decode()} for image in pixels]
         else:
             batch = self._tensor(pixels)
         return self._client.build(self._url, JSON, content=to_json({self._key: batch}))

@@ -13,12 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feint.errors import InputError
+from feint.images.pipeline import encode
 from feint.targets.base import ModelOptions
 from feint.targets.choice import OutputChoice
 from feint.targets.http.client import Client, Reply
 from feint.targets.http.options import ServerOptions
 from feint.targets.http.replies import Unreadable, choose_output
-from feint.targets.http.served import JSON, MALFORMED, encode_png
+from feint.targets.http.served import JSON, MALFORMED
 from feint.targets.http.tensors import DeclaredInput, TensorServer, only_input, to_json
 from feint.threat import Pixels
 
@@ -75,10 +76,10 @@ class OpenInference(TensorServer):
         tensor: dict[str, Any] = {"name": declared.name, "datatype": self._datatype}
         data: Any
         if self._takes_file_bytes:
-            raw = encode_png(pixels[0])
+            raw = encode(pixels[0])
             tensor["shape"], data = [*(1 for _ in declared.shape[1:]), len(raw)], np.frombuffer(raw, np.uint8)
         elif declared.takes_files:
-            files = [encode_png(image) for image in pixels]
+            files = [encode(image) for image in pixels]
             tensor["shape"] = [len(files), *(1 for _ in declared.shape[1:])]
             raw = b"".join(_LENGTH.pack(len(file)) + file for file in files)
             data = [base64.b64encode(file).decode() for file in files]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from feint.errors import InputError
+from feint.images.pipeline import parse_upload
 
 PROTOCOLS = ("oip", "oip-json", "oip-binary", "v1", "mlflow", "image")
 TOKEN_VARIABLE = "FEINT_TOKEN"
@@ -30,8 +31,15 @@ class ServerOptions:
     """Upload an image as this field of a multipart form, rather than as the whole body."""
     abstain: str | None = None
     """The label with which the server declines to classify an image."""
+    upload: str | None = None
+    """The file format for an image endpoint: `png` or `jpeg:Q`."""
+
+    @property
+    def jpeg_quality(self) -> int | None:
+        return parse_upload(self.upload)
 
     def __post_init__(self) -> None:
+        parse_upload(self.upload)
         wanted = {
             f"--protocol is one of {', '.join(PROTOCOLS)}": self.protocol in (None, *PROTOCOLS),
             f"--concurrency is from 1 to {MOST_CONCURRENT}": 1 <= self.concurrency <= MOST_CONCURRENT,

@@ -1,6 +1,5 @@
 """What all the protocols share: a client, a request for each batch, and a reply that is not trusted."""
 
-import io
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -10,7 +9,6 @@ from typing import Any
 
 import httpx
 from numpy.typing import NDArray
-from PIL import Image
 
 from feint.errors import InputError
 from feint.images.classes import Tag
@@ -79,11 +77,3 @@ class Served(Remote):
     @cached_property
     def _reader(self) -> PredictionReader:
         return PredictionReader(self.class_names, None if self.choice.tag else self.classes, self.server.abstain)
-
-
-def encode_png(pixels: Pixels) -> bytes:
-    """One CHW image. JPEG would change the very pixels that are being audited."""
-    encoded = io.BytesIO()
-    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
-    picture.save(encoded, "PNG", compress_level=1)
-    return encoded.getvalue()

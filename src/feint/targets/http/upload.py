@@ -8,30 +8,33 @@ from numpy.typing import NDArray
 
 from feint.errors import InputError
 from feint.images import Shape
+from feint.images.pipeline import encode
 from feint.targets.http.client import Reply
 from feint.targets.http.replies import follow
-from feint.targets.http.served import Served, encode_png
+from feint.targets.http.served import Served
 from feint.threat import Pixels
 
 
 class ImageUpload(Served):
     protocol = "image"
     batch_size = 1
-    answers_by_name = True
+    answers_by_name = takes_files = True
 
     def prepare(self, shape: Shape) -> None:
         options = self._options
         if options.layout or options.sets_preprocessing:
             raise InputError(
-                f"{self.name} is sent PNG files, so --layout, --scale, --mean, --std and --channel-order do not"
+                f"{self.name} is sent image files, so --layout, --scale, --mean, --std and --channel-order do not"
                 " apply; if it takes tensors, give its --protocol"
             )
 
     def _request(self, pixels: Pixels) -> httpx.Request:
-        png, headers = encode_png(pixels[0]), {"accept": "application/json"}
+        quality, headers = self.server.jpeg_quality, {"accept": "application/json"}
+        name, kind = ("image.png", "image/png") if quality is None else ("image.jpg", "image/jpeg")
+        file = encode(pixels[0], quality)
         if field := self.server.form_field:
-            return self._client.build(self._url, headers, files={field: ("image.png", png, "image/png")})
-        return self._client.build(self._url, headers | {"content-type": "image/png"}, content=png)
+            return self._client.build(self._url, headers, files={field: (name, file, kind)})
+        return self._client.build(self._url, headers | {"content-type": kind}, content=file)
 
     def _output(self, reply: Reply, count: int) -> NDArray[Any]:
         answer = json.loads(reply.body)

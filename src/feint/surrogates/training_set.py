@@ -1,36 +1,29 @@
 """Which clean images surrogates learn from."""
 
-import math
+from functools import partial
 
 import numpy as np
+import torch
 
+from feint import ranks
 from feint.answers import Answers
 from feint.arena import Arena
-from feint.surrogates.lessons import Lessons
+from feint.rounds import labels_are_free
+from feint.surrogates.augment import blend
+from feint.surrogates.replay_buffer import ReplayBuffer
+from feint.surrogates.tensors import to_pixels
 from feint.threat import Ints
 
-_POOL_BUDGET_SHARE = 0.3
 _MIRROR_TRIES = 32
 _CHUNK = 4096
-_MOST_UNSEEN = 500
-
-
-def labels_are_free(arena: Arena) -> bool:
-    """The pool's own labels stand in for the model's, unless the model has scores to add."""
-    return arena.pool_labels is not None and arena.clean.scores is None
-
-
-def pool_quota(arena: Arena, capacity: int) -> int:
-    """How much of the pool is worth using."""
-    affordable = capacity if labels_are_free(arena) else int(_POOL_BUDGET_SHARE * arena.budget)
-    return min(len(arena.pool), capacity, affordable)
+_CHUNK_VALUES = 2**22
 
 
 def pool_order(arena: Arena) -> Ints:
     return arena.rng("pool order").permutation(len(arena.pool))
 
 
-def add_pool_lessons(arena: Arena, lessons: Lessons, used: int, wanted: int) -> int:
+def add_pool_images(arena: Arena, buffer: ReplayBuffer, used: int, wanted: int) -> int:
     """Add the pool, in the run's own random order, from `used` images up to `wanted`. Returns how many are in."""
     free = labels_are_free(arena)
     rows = pool_order(arena)[used:wanted]
@@ -39,15 +32,18 @@ def add_pool_lessons(arena: Arena, lessons: Lessons, used: int, wanted: int) -> 
         chunk = rows[start : start + _CHUNK]
         pixels = arena.pool[chunk]
         known = Answers(arena.pool_labels[chunk]) if free and arena.pool_labels is not None else None
-        lessons.add(pixels, known or arena.ask(pixels, stage="learn"))
+        buffer.add(pixels, known or arena.ask(pixels, stage="learn"))
     return used + len(rows)
 
 
-def split_audited_images(arena: Arena, pool: int) -> tuple[Ints, Ints]:
-    """Those to train on, which is most of them when the pool is small, and those to judge the surrogates by."""
-    order = arena.rng("unseen").permutation(len(arena.images))
-    seen = math.ceil(0.75 * len(order)) if pool < 4 * len(order) else 0
-    return order[:seen], order[seen:][:_MOST_UNSEEN]
+def add_blends(arena: Arena, buffer: ReplayBuffer, originals: int, count: int) -> None:
+    """Ask about `count` new images, made from the first `originals` samples."""
+    size = max(2, _CHUNK_VALUES // arena.images[0].size)
+    for start in range(0, count, size):
+        rows = torch.randint(originals, (min(size, count - start),), device=buffer.device)
+        # Made on one rank, since another's arithmetic may round a pixel the other way.
+        pixels = ranks.agreed(partial(to_pixels, blend(buffer[rows].images)))
+        buffer.add(pixels, arena.ask(pixels, stage="learn"))
 
 
 def ignores_mirroring(arena: Arena) -> bool:

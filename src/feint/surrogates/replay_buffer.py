@@ -1,6 +1,8 @@
 """Answered images to learn from, kept as resident tensors."""
 
+import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,19 +20,19 @@ _FLOOR_GAP = 3.0
 
 
 @dataclass(frozen=True)
-class Lesson:
+class Samples:
     """A batch: float images, the model's labels, and its log-probabilities where it gave scores."""
 
     images: Tensor
     labels: Tensor
     scores: Tensor | None
 
-    def __add__(self, other: "Lesson") -> "Lesson":
+    def __add__(self, other: "Samples") -> "Samples":
         scores = None if self.scores is None or other.scores is None else torch.cat([self.scores, other.scores])
-        return Lesson(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]), scores)
+        return Samples(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]), scores)
 
 
-class Lessons:
+class ReplayBuffer:
     """A circular queue: once it is full, each new answer replaces the oldest. Memory is capped whatever is asked."""
 
     def __init__(self, shape: tuple[int, ...], classes: int, device: torch.device, capacity: int, scores: bool) -> None:
@@ -57,19 +59,24 @@ class Lessons:
             assert answers.scores is not None
             self._scores[rows] = filled(torch.from_numpy(answers.scores[kept])).to(self.device)
 
-    def __getitem__(self, rows: Tensor) -> Lesson:
+    def __getitem__(self, rows: Tensor) -> Samples:
         scores = self._scores[rows] if self._scores.shape[1] else None
-        return Lesson(to_tensor(self.pixels[rows], self.device), self.labels[rows], scores)
+        return Samples(to_tensor(self.pixels[rows], self.device), self.labels[rows], scores)
 
-    def sample(self, count: int, recency: float = 1) -> Lesson:
-        """Random lessons. The higher `recency` is above 1, the more the latest are favoured."""
+    def sample(self, count: int, recency: float = 1) -> Samples:
+        """Random samples. The higher `recency` is above 1, the more the latest are favoured."""
         return self.aged((torch.rand(count, device=self.device) ** recency * len(self)).long())
 
-    def aged(self, ages: Tensor) -> Lesson:
-        """The latest lesson has age 0."""
+    def shuffled(self) -> Callable[[int], Samples]:
+        """Draws samples in a random order, none of them again before all have had their turn."""
+        order = itertools.cycle(torch.randperm(len(self)).tolist())
+        return lambda count: self[torch.tensor(list(itertools.islice(order, count)), device=self.device)]
+
+    def aged(self, ages: Tensor) -> Samples:
+        """The latest sample has age 0."""
         return self[(self.added - 1 - ages) % self.capacity]
 
-    def latest(self, count: int) -> Lesson:
+    def latest(self, count: int) -> Samples:
         return self[self._last_rows(count)]
 
     def _last_rows(self, count: int) -> Tensor:
@@ -93,5 +100,5 @@ def filled(scores: Tensor) -> Tensor:
     return scores.where(known, lowest - _FLOOR_GAP - (~known).sum(1, keepdim=True).clamp_min(1).log())
 
 
-def empty_lessons(arena: Arena, device: torch.device, capacity: int) -> Lessons:
-    return Lessons(arena.images.shape[1:], arena.classes, device, capacity, scores=arena.clean.scores is not None)
+def empty_buffer(arena: Arena, device: torch.device, capacity: int) -> ReplayBuffer:
+    return ReplayBuffer(arena.images.shape[1:], arena.classes, device, capacity, scores=arena.clean.scores is not None)

@@ -1,0 +1,240 @@
+"""The strategies of `auto` that need no surrogate."""
+
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from feint.answers import Answers
+from feint.attacks.cohort import Cohort
+from feint.attacks.scheduler import Cost, Quote, Strategy
+from feint.search import Case, Search
+from feint.search.case import standardised
+from feint.search.driver import single_probes
+from feint.search.evolution import Evolution, Spectrum
+from feint.search.scores import LABEL_SEARCHES
+from feint.search.sparse_rs import sparse_rs
+from feint.search.square import SHARES, square
+from feint.search.state import SearchState
+from feint.threat import Floats, Ints, Pixels
+from feint.waves import REGULAR, Wave
+
+TURN = 12
+"""The probes that an image gets at a time from a search that shows its worth only over several."""
+_FEWEST_IMAGES = 4
+_LEFT_BEHIND = 0.1
+_SPECTRUM_IMAGES = 32
+_DONORS = 16
+
+
+@dataclass
+class _Pattern:
+    wave: Wave | None = None
+    fixed: Floats | None = None
+    """With neither, the pattern is a loss of contrast."""
+    hits: int = 0
+    tried: set[int] = field(default_factory=set)
+
+    def direction(self, case: Case) -> Floats:
+        if self.wave:
+            return self.wave.signs(case.image.shape)
+        if self.fixed is None:
+            return np.asarray(case.origin.mean() - case.origin)
+        return np.broadcast_to(self.fixed, case.image.shape)
+
+
+class Patterns(Strategy):
+    """Stripes, chequers, brightness and contrast, by Thompson sampling. A wave that works breeds variations."""
+
+    name = "patterns"
+
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort, self._rng = cohort, cohort.arena.rng("patterns", cohort.arena.spent)
+        channels, height, width = cohort.arena.images.shape[1:]
+        fixed = [self._rng.choice([-1, 1], shape) for shape in ((channels, 1, width), (channels, height, 1))]
+        fixed += [np.ones(1), -np.ones(1)]
+        self._patterns = [*map(_Pattern, REGULAR), *(_Pattern(fixed=each.astype("f")) for each in fixed), _Pattern()]
+
+    def quote(self) -> Quote | None:
+        threat = self._cohort.arena.threat
+        most = min(len(self._patterns) * len(self._cohort.open()), 3 * len(self._patterns) + self._hits())
+        return Quote(Cost(1), most, 2 * len(self._patterns)) if threat.eps and not threat.sparse else None
+
+    def run(self, units: int) -> None:
+        cohort = self._cohort
+        while units > 0 and cohort.left().queries > 0:
+            images = cohort.choose(min(units, len(self._patterns) + self._hits()))
+            chosen = {image: self._draw(image) for image in images.tolist()}
+            self._try({image: pattern for image, pattern in chosen.items() if pattern})
+            units -= max(1, len(images))
+
+    def _hits(self) -> int:
+        return sum(pattern.hits for pattern in self._patterns)
+
+    def _draw(self, image: int) -> _Pattern | None:
+        if not (untried := [pattern for pattern in self._patterns if image not in pattern.tried]):
+            return None
+        hits, tries = np.array([(pattern.hits, len(pattern.tried)) for pattern in untried]).T
+        pattern = untried[int(self._rng.beta(hits + 1, tries - hits + 2).argmax())]
+        pattern.tried.add(image)
+        return pattern
+
+    def _try(self, chosen: dict[int, _Pattern]) -> None:
+        def turn(case: Case, state: SearchState) -> Search:
+            pattern = chosen[case.index]
+            probe = case.along(pattern.direction(case), case.bound)
+            state.observe(case, probe, answer := (yield probe))
+            pattern.hits += case.meets(answer)
+            if case.meets(answer) and pattern.wave and pattern.hits.bit_count() == 1:
+                self._patterns.append(_Pattern(pattern.wave.varied(self._rng)))
+
+        self._cohort.take_turns(np.array(list(chosen), np.int64), turn, self.name)
+
+
+class Reuse(Strategy):
+    """Tries the changes that lately broke other images, first those with the same goal."""
+
+    name = "reuse"
+
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort = cohort
+        self._donors: list[int] = []
+        self._tried: set[tuple[int, int]] = set()
+
+    def quote(self) -> Quote | None:
+        cohort = self._cohort
+        broken = cohort.images[np.isfinite(cohort.arena.best_levels()[cohort.images])].tolist()
+        # A random model's success may have been struck out since.
+        self._donors = [*(set(broken) - set(self._donors)), *(donor for donor in self._donors if donor in set(broken))]
+        return Quote(Cost(1), 2 * len(cohort.open()), _FEWEST_IMAGES) if cohort.arena.threat.eps and broken else None
+
+    def run(self, units: int) -> None:
+        cohort = self._cohort
+        donors = {image: self._donor_for(image) for image in cohort.choose(units).tolist()}
+        donors = {image: donor for image, donor in donors.items() if donor >= 0}
+        self._tried.update(donors.items())
+        arena, cases = cohort.arena, cohort.cases
+        directions = {donor: cases[donor].direction_to(arena.best_example(donor))[0] for donor in set(donors.values())}
+
+        def turn(case: Case, state: SearchState) -> Search:
+            direction = directions[donors[case.index]]
+            state.learn(case, direction, case.bound, (yield case.along(direction, case.bound)))
+
+        cohort.take_turns(np.array(list(donors), np.int64), turn, self.name)
+
+    def _donor_for(self, image: int) -> int:
+        arena, donors = self._cohort.arena, np.array(self._donors)
+        alike = arena.goals[donors] == arena.goals[image]
+        ranked = donors[alike][:_DONORS].tolist() + ([] if arena.threat.targeted else donors[:_DONORS].tolist())
+        return next((donor for donor in ranked if (image, donor) not in self._tried), -1)
+
+
+class _TurnTaking(Strategy):
+    """Gives chosen images `TURN` probes each, or fewer when the budget would not go round."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        self._cohort = cohort
+
+    def eligible(self) -> Ints:
+        raise NotImplementedError
+
+    def turn(self, case: Case, state: SearchState, probes: int) -> Search:
+        raise NotImplementedError
+
+    def quote(self) -> Quote | None:
+        return Quote(Cost(TURN), 4 * len(self.eligible()), _FEWEST_IMAGES)
+
+    def run(self, units: int) -> None:
+        cohort = self._cohort
+        while units > 0 and cohort.left().queries > 0 and len(images := cohort.choose(units, self.eligible())):
+            probes = int(np.clip(cohort.left().queries / len(cohort.open()), 1, TURN))
+            cohort.take_turns(images, partial(self.turn, probes=probes), self.name)
+            units -= len(images)
+
+
+@dataclass
+class _Paused:
+    probes: Generator[Pixels, Answers, None]
+    probe: Pixels | None
+    gap: float
+    """The image's gap at the end of this search's last turn."""
+    behind: float = 0
+    """What other strategies have gained on the image since this search began."""
+
+
+class PlainSearch(_TurnTaking):
+    """The plain search that suits the threat. One that is left behind starts again from the best point."""
+
+    name = "search"
+
+    def __init__(self, cohort: Cohort, *, last_resort: bool) -> None:
+        """As a `last_resort` it takes only images that have been tried, since its first example is a distant one."""
+        super().__init__(cohort)
+        self._last_resort = last_resort
+        self._paused: dict[int, _Paused] = {}
+
+    def eligible(self) -> Ints:
+        images = self._cohort.open()
+        if self._last_resort:
+            images = images[self._cohort.arena.charges()[images] > 1]
+        return np.array([at for at in images.tolist() if at not in self._paused or self._can_go_on(at)], np.int64)
+
+    def _can_go_on(self, image: int) -> bool:
+        return self._paused[image].probe is not None or self._is_behind(image)
+
+    def _is_behind(self, image: int) -> bool:
+        paused = self._paused[image]
+        return paused.behind + paused.gap - self._cohort.gap(image) > _LEFT_BEHIND
+
+    def turn(self, case: Case, state: SearchState, probes: int) -> Search:
+        cohort, image = self._cohort, case.index
+        if image not in self._paused or self._is_behind(image):
+            search = single_probes(case, _plain_search(case, state))
+            self._paused[image] = _Paused(search, next(search, None), cohort.gap(image))
+        paused = self._paused[image]
+        paused.behind += paused.gap - cohort.gap(image)
+        try:
+            for _ in range(probes):
+                if paused.probe is None:
+                    return
+                state.observe(case, paused.probe, answer := (yield paused.probe))
+                try:
+                    paused.probe = paused.probes.send(answer)
+                except StopIteration:
+                    paused.probe = None
+        finally:
+            paused.gap = cohort.measure(image)
+
+
+def _plain_search(case: Case, state: SearchState) -> Search:
+    warm = None
+    if state.has_point:
+        warm = case.along(state.direction, state.radius if state.scored else state.distance)
+    if case.threat.sparse:
+        return sparse_rs(case, warm)
+    if case.threat.access == "scores":
+        # Large squares would paint over the point.
+        return square(case, warm, share=None if warm is None else SHARES[case.threat.norm] / 2)
+    return LABEL_SEARCHES[case.threat.norm](case, warm)
+
+
+class Evolve(_TurnTaking):
+    name = "evolution"
+
+    def __init__(self, cohort: Cohort) -> None:
+        super().__init__(cohort)
+        self._searches: dict[int, Evolution] = {}
+
+    def eligible(self) -> Ints:
+        images = [] if self._cohort.arena.threat.sparse else self._cohort.open().tolist()
+        return np.array([at for at in images if self._cohort.states[at].has_point], np.int64)
+
+    def run(self, units: int) -> None:
+        states = self._cohort.states
+        images = sorted((at for at in states if states[at].has_point), key=self._cohort.gap)[:_SPECTRUM_IMAGES]
+        self._spectrum = Spectrum([standardised(states[image].direction) for image in images])
+        super().run(units)
+
+    def turn(self, case: Case, state: SearchState, probes: int) -> Search:
+        return self._searches.setdefault(case.index, Evolution()).turn(case, state, self._spectrum, probes)

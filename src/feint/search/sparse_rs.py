@@ -1,0 +1,31 @@
+"""Sparse-RS (Croce et al., 2022): random search for a few pixels or a patch. With labels alone, it thins out an example."""
+
+import itertools
+import math
+from functools import partial
+
+from feint.search.case import Case, Point, Search
+from feint.search.scores import Climb, follow_scores
+from feint.search.sparse import random_change, thin_out, varied
+from feint.threat import Floats
+
+_FRESH_STARTS = 4
+_FIRST_SHARE = 0.5
+_STEPS_TO_HALVE = 20
+
+
+def sparse_rs(case: Case, warm: Point | None = None) -> Search:
+    if case.threat.access == "label":
+        return thin_out(case, warm)
+    return follow_scores(case, partial(_climb, case), warm)
+
+
+def _climb(case: Case, radius: float, first: Floats | None) -> Climb:
+    """The share that each step draws anew falls as the search goes on."""
+    best = random_change(case, radius) if first is None else case.project(case.feasible(first), math.floor(radius))
+    lowest = yield case.within(best, radius)
+    for step in itertools.count(0 if first is None else _STEPS_TO_HALVE):
+        share = _FIRST_SHARE / (1 + step / _STEPS_TO_HALVE)
+        change = random_change(case, radius) if step < _FRESH_STARTS else varied(case, best, radius, share)
+        if (value := (yield case.within(change, radius))) <= lowest:
+            best, lowest = change, value
