@@ -25,7 +25,7 @@ _ROW = ("status", "queries", "queries_to_break")
 
 
 class Audit(NamedTuple):
-    """No model that is `held_out` was looked at when the forecast's constants were chosen."""
+    """No case that is `held_out` was looked at when the forecast's constants were chosen."""
 
     case: Case
     attack: str
@@ -47,14 +47,16 @@ AUDITS = {
     "mnist-c-firm": Audit(Case("mnist", "mnist_c", "label", "linf", "0.08"), "rays"),
     "resnet4b-firm": Audit(Case("cifar10", "cifar10_resnet4b", "scores", "linf", "2/255"), "square"),
     "resnet4b-hopskipjump": Audit(Case("cifar10", "cifar10_resnet4b", "label", "l2", "1"), "hopskipjump"),
-    "trades-square": Audit(Case("mnist", "mnist_trades", "scores", "linf", "0.3"), "square", True),
-    "zoo-rays": Audit(Case("mnist", "mnist-8", "label", "linf", "0.12"), "rays", True),
-    "zoo-square": Audit(Case("mnist", "mnist-8", "scores", "l2", "2"), "square", True),
-    "vit-square": Audit(Case("cifar10", "cifar10_vit_pgd", "scores", "linf", "4/255"), "square", True),
-    "gtsrb-rays": Audit(Case("gtsrb", "gtsrb_cnn", "label", "linf", "8/255"), "rays", True),
-    "resnet20-rays": Audit(Case("cifar10", "cifar10_resnet20", "label", "linf", "2/255"), "rays", True),
-    "zoo-auto": Audit(Case("mnist", "mnist-8", "label", "linf", "0.1"), "auto", True, (5, 50)),
-    "vit-auto": Audit(Case("cifar10", "cifar10_vit_pgd", "scores", "linf", "4/255"), "auto", True, (5, 50)),
+    "trades-square": Audit(Case("mnist", "mnist_trades", "scores", "linf", "0.3"), "square"),
+    "zoo-rays": Audit(Case("mnist", "mnist-8", "label", "linf", "0.12"), "rays"),
+    "zoo-square": Audit(Case("mnist", "mnist-8", "scores", "l2", "2"), "square"),
+    "vit-square": Audit(Case("cifar10", "cifar10_vit_pgd", "scores", "linf", "4/255"), "square"),
+    "gtsrb-rays": Audit(Case("gtsrb", "gtsrb_cnn", "label", "linf", "8/255"), "rays"),
+    "resnet20-rays": Audit(Case("cifar10", "cifar10_resnet20", "label", "linf", "2/255"), "rays"),
+    "trades-rays": Audit(Case("mnist", "mnist_trades", "label", "linf", "0.36"), "rays", True),
+    "verix-bandits": Audit(Case("mnist", "mnist_verix_10x2_nhwc", "scores", "l2", "0.7"), "bandits", True),
+    "vit-pixels": Audit(Case("cifar10", "cifar10_vit_pgd", "scores", "l0", "1"), "sparse-rs", True, (2, 10, 50)),
+    "verix-auto": Audit(Case("mnist", "mnist_verix_10x2_nhwc", "label", "linf", "8/255"), "auto", True, (5, 50)),
 }
 
 
@@ -137,8 +139,8 @@ def table(kept: dict[str, Any]) -> Iterator[str]:
     cells = [(name, each, tally(runs, each)) for name, runs in kept.items() for each in AUDITS[name].budgets]
     groups = {
         "All": lambda name, each: True,
-        "Models used in tuning": lambda name, each: not AUDITS[name].held_out,
-        "Models held out": lambda name, each: AUDITS[name].held_out,
+        "Cases used in tuning": lambda name, each: not AUDITS[name].held_out,
+        "Cases held out": lambda name, each: AUDITS[name].held_out,
         "`auto`": lambda name, each: AUDITS[name].attack == "auto",
         "2 to 20 queries an image": lambda name, each: each <= 20,
         **{f"{budget} queries an image": lambda name, each, budget=budget: each == budget for budget in BUDGETS[4:]},

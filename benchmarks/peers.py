@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from strength_cases import Model, Trial
@@ -38,9 +39,8 @@ def _starts(trial: Trial, rows: slice) -> Floats | None:
     return np.stack(starts)
 
 
-def torchattacks_square(model: Model, trial: Trial, rows: slice, **settings: float) -> None:
+def _as_module(model: Model) -> Any:
     import torch
-    import torchattacks
 
     class Module(torch.nn.Module):
         def __init__(self) -> None:
@@ -51,8 +51,25 @@ def torchattacks_square(model: Model, trial: Trial, rows: slice, **settings: flo
         def forward(self, batch: torch.Tensor) -> torch.Tensor:
             return torch.from_numpy(model(batch.numpy()))
 
+    return Module()
+
+
+def torchattacks_one_pixel(model: Model, trial: Trial, rows: slice) -> None:
+    import torch
+    import torchattacks
+
+    attack = torchattacks.OnePixel(_as_module(model), pixels=int(trial.case.threat.radius), steps=_ENDLESS)
+    attack(torch.from_numpy(_images(trial, rows)), torch.from_numpy(trial.goals[rows]))
+
+
+def torchattacks_square(model: Model, trial: Trial, rows: slice, **settings: float) -> None:
+    import torch
+    import torchattacks
+
     norm, eps = {"linf": "Linf", "l2": "L2"}[trial.case.norm], trial.case.threat.radius / WHITE
-    attack = torchattacks.Square(Module(), norm=norm, eps=eps, n_restarts=_ENDLESS, seed=rows.start or 0, **settings)
+    attack = torchattacks.Square(
+        _as_module(model), norm=norm, eps=eps, n_restarts=_ENDLESS, seed=rows.start or 0, **settings
+    )
     if trial.case.targeted:
         attack.set_mode_targeted_by_label(quiet=True)
     attack(torch.from_numpy(_images(trial, rows)), torch.from_numpy(trial.goals[rows]))
@@ -87,6 +104,7 @@ PEERS = {
     "torchattacks-square-tuned": Peer(
         "torchattacks", partial(torchattacks_square, p_init=SHARES["linf"]), norms=("linf",), access="scores"
     ),
+    "torchattacks-onepixel": Peer("torchattacks", torchattacks_one_pixel, norms=("l0",), access="scores"),
     "art-hopskipjump": Peer("adversarial-robustness-toolbox", art_hopskipjump),
     "foolbox-hopskipjump": Peer("foolbox", partial(foolbox_attack, boundary=False)),
     "foolbox-boundary": Peer("foolbox", partial(foolbox_attack, boundary=True), norms=("l2",)),

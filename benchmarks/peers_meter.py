@@ -56,7 +56,7 @@ class _Attempt:
         attack.add_done_callback(lambda _: self._batches.put(None))
         while (batch := self._batches.get()) is not None:
             logits = trial.model(batch)
-            levels = threat.size(batch * WHITE - trial.images[self._row])
+            levels = threat.size((batch * WHITE - trial.images[self._row]).round(3))
             met = Answers(logits.argmax(1)).meet(trial.goals[self._row], threat.targeted)
             yield from (met & (levels <= threat.radius + _FLOAT_SLACK))[~(levels <= _FLOAT_SLACK)].tolist()
             self._replies.put(logits)

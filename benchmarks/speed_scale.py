@@ -79,6 +79,6 @@ def memory(_: Sources) -> Iterator[Row]:
             work = f"`square`, {budget:,} queries at {side} px"
             yield {"Work": work, "Peak": f"{peak:,.0f} MB", "Journal": f"{each:.0f} bytes a query"}
         np.savez(folder / "pool.npz", x=_images(100_000, 64))
-        learning = ("--pool", "pool.npz", "--set", "effort=0.01", "--set", "pilot=false", "--budget", 1500)
+        learning = ("--pool", "pool.npz", "--set", "effort=0.01", "--set", "search=false", "--budget", 1500)
         _, peak, _run = _command(folder, _images(20, 64), *learning)
         yield {"Work": "`auto`, a pool of 100,000 at 64 px", "Peak": f"{peak:,.0f} MB"}

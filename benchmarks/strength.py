@@ -6,6 +6,7 @@ A cell is one attack on one case. Finished cells are kept, so a long comparison 
 import argparse
 import json
 import sys
+import time
 from dataclasses import asdict
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -18,11 +19,12 @@ from strength_report import Cell, plot, tables
 
 import feint
 from feint.attacks import ATTACKS, attack_class
+from feint.attacks.auto import Auto
 from feint.store import write_atomically
 
 HERE = Path(__file__).parent
-COMPARED = ["auto", "rays", "hopskipjump", "cgba", "boundary", "square", *PEERS]
-ABLATIONS = {f"auto-no-{stage}": {stage: False} for stage in ("patterns", "pilot", "reuse", "learn", "focus")}
+COMPARED = ["auto", "white-box", "rays", "cgba", "square", "sparse-rs", *PEERS]
+ABLATIONS = {f"auto-no-{stage}": {stage: False} for stage in (*Auto.offered, "focus")}
 
 
 def parse_options() -> argparse.Namespace:
@@ -31,10 +33,10 @@ def parse_options() -> argparse.Namespace:
     add("--data", type=Path, help="holds SET/test.parquet and SET/pool.parquet; without it, nothing is measured")
     add("--models", type=Path, help="holds the cases' ONNX files")
     add("--cases", nargs="+", choices=CASES, default=list(CASES), metavar="CASE", help=", ".join(CASES))
-    names = [*ATTACKS, *ABLATIONS, *PEERS]
+    names = [*ATTACKS, "white-box", *ABLATIONS, *PEERS]
     add("--attacks", nargs="+", choices=names, default=COMPARED, metavar="ATTACK", help=", ".join(names))
-    add("--images", type=int, default=40)
-    add("--budget", type=int, default=1000, help="the mean number of queries for each image")
+    add("--images", type=int, help="default: each case's own")
+    add("--budget", type=int, help="the mean number of queries for each image; default: each case's own")
     add("--seed", type=int, default=0)
     add("--again", action="store_true", help="measure cells again even if they are kept")
     add("--results", type=Path, default=HERE / "results" / "strength.json")
@@ -42,7 +44,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if (options.data is None) != (options.models is None):
         parser.error("--data and --models go together")
-    if min(options.images, options.budget) < 1:
+    if any(count is not None and count < 1 for count in (options.images, options.budget)):
         parser.error("--images and --budget are at least 1")
     return options
 
@@ -50,7 +52,7 @@ def parse_options() -> argparse.Namespace:
 def suits(attack: str, case: Case) -> bool:
     if attack in PEERS:
         return case.norm in PEERS[attack].norms and case.access == PEERS[attack].access
-    needs = attack_class("auto" if attack in ABLATIONS else attack).needs
+    needs = attack_class("auto" if attack in (*ABLATIONS, "white-box") else attack).needs
     return case.norm in needs.norms and not needs.surrogates and (case.access == "scores" or not needs.scores)
 
 
@@ -59,30 +61,34 @@ def source_of(attack: str) -> str:
     try:
         return f"{package} {version(package)}"
     except PackageNotFoundError:
-        raise SystemExit(f"{attack} needs {package}; docs/searches.md says how to install the peers") from None
+        raise SystemExit(f"{attack} needs {package}; `make .venv/peers` installs the peers") from None
 
 
 def measure_feint(attack: str, trial: Trial, budget: int, seed: int) -> list[int]:
-    """Every query counts but the clean check, which the peers are not charged for either."""
-    case, clean = trial.case, len(trial.images)
+    """Every query counts, the clean ones too. The white-box reference has the model's file, and needs none."""
+    case, white_box = trial.case, attack == "white-box"
+    name = "auto" if attack in (*ABLATIONS, "white-box") else attack
+    withheld = {"exclude": case.withheld} if case.withheld and name in ("auto", "guided") else {}
     result = feint.audit(
-        trial.model,
+        trial.file if white_box else trial.model,
         trial.images.transpose(0, 2, 3, 1),
         trial.labels,
-        attack="auto" if attack in ABLATIONS else attack,
-        settings=ABLATIONS.get(attack),
+        attack=name,
+        settings=ABLATIONS.get(attack, {}) | withheld,
         norm=case.norm,
         eps=case.eps,
         target="next" if case.targeted else None,
         access=case.access,
         classes=trial.classes,
         pool=trial.pool,
-        budget=clean + budget,
+        budget=len(trial.images) if white_box else budget,
         seed=seed,
         report_images=False,
         progress=False,
     )
-    return sorted(row["total_at_break"] - clean for row in result.images if row["status"] == "broken")
+    if white_box:
+        return [0] * result.data["white_box"]["broken"]
+    return sorted(row["total_at_break"] for row in result.broken)
 
 
 def read_cells(path: Path) -> dict[tuple, Cell]:
@@ -97,20 +103,20 @@ def keep_cell(path: Path, cell: Cell) -> None:
 
 
 def measure(options: argparse.Namespace) -> None:
-    trial_of = cache(lambda name: load_trial(CASES[name], options.data, options.models, options.images))
-    total = options.images * options.budget
+    trial_of = cache(lambda name, images: load_trial(CASES[name], options.data, options.models, images))
     for name in options.cases:
+        images, budget = options.images or CASES[name].images, options.budget or CASES[name].budget
         for attack in options.attacks:
-            key = (name, options.images, options.budget, options.seed, attack)
+            key = (name, images, budget, options.seed, attack)
             if not suits(attack, CASES[name]) or (key in read_cells(options.results) and not options.again):
                 continue
-            print(f"{name}: {attack}", file=sys.stderr)
-            source = source_of(attack)
+            source, trial, started = source_of(attack), trial_of(name, images), time.process_time()
             if attack in PEERS:
-                breaks = measure_peer(PEERS[attack], trial_of(name), total, options.seed)
+                breaks = measure_peer(PEERS[attack], trial, images * budget, options.seed)
             else:
-                breaks = measure_feint(attack, trial_of(name), total, options.seed)
-            keep_cell(options.results, Cell(*key, source, breaks))
+                breaks = measure_feint(attack, trial, images * budget, options.seed)
+            keep_cell(options.results, Cell(*key, source, breaks, seconds := round(time.process_time() - started)))
+            print(f"{name}: {attack} broke {len(breaks)} of {images} in {seconds} s", file=sys.stderr)
 
 
 def main() -> None:

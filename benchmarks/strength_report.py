@@ -20,6 +20,8 @@ class Cell:
     attack: str
     source: str
     breaks: list[int]
+    seconds: int
+    """Of the processor, the model's included."""
 
     @property
     def key(self) -> tuple[str, int, int, int, str]:
@@ -51,10 +53,11 @@ def tables(cells: list[Cell]) -> str:
                 f"`{cell.attack}`",
                 *(f"{cell.broken(mark):.1%}" for mark in marks),
                 *map(cell.queries_for, (0.5, 0.9)),
+                str(cell.seconds),
             ]
             for cell in group
         ]
-        header = ["attack", *(f"at {mark:,}" for mark in marks), "queries for 50%", "for 90%"]
+        header = ["attack", *(f"at {mark:,}" for mark in marks), "queries for 50%", "for 90%", "seconds"]
         lines += [f"`{first.case}`: {CASES[first.case].describe()}; {first.images} images, seed {first.seed}.", ""]
         lines += [f"| {' | '.join(row)} |" for row in [header, ["---", *["---:"] * (len(header) - 1)], *rows]] + [""]
     return "\n".join(lines)

@@ -147,7 +147,9 @@ def test_without_a_bound(name, eps):
         with pytest.raises(feint.InputError, match="needs a number for --eps"):
             audit(name, Toy(), 4, 400, eps=eps)
     else:
-        assert audit(name, Toy(), 4, 400, eps=eps).complete
+        result = audit(name, Toy(), 4, 400, eps=eps)
+        assert result.complete
+        assert result.summary["broken"] > 0
 
 
 @every_attack
@@ -163,8 +165,8 @@ def test_a_higher_budget_extends_the_run(name, tmp_path):
     toy = Toy()
     first = audit(name, toy, 4, 120, out=tmp_path, levels=4).queries["total"]
     added = audit(name, toy, 4, 360, out=tmp_path, levels=4).queries["total"] - first
-    # Without training, more queries give `transfer` nothing new to ask.
-    assert added < REPEAT_CHECKS if name == "transfer" else added > 40
+    # These have made all their tries, and have had the `rounds` that they were given.
+    assert added < REPEAT_CHECKS if name in ("transfer", "linear-ensemble", "jacobian") else added > 40
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ def test_any_json_is_read_or_refused(prediction):
     [
         (servers.torchserve, "/predictions/m", {"classes": 4}, "not a known class"),
         (servers.torchserve, "/predictions/m", {"classes": None}, "--classes"),
-        (servers.torchserve, "/predictions/m", {"mean": "0.5"}, "PNG"),
+        (servers.torchserve, "/predictions/m", {"mean": "0.5"}, "image files"),
         (team, "/classify", {"output": "result.3"}, "nothing at --output"),
         (servers.oip, "/v2/models/m", {"layout": "nhwc"}, "not --layout nhwc"),
         (servers.oip, "/v2/models/m", {"output": "y"}, "label, logits"),

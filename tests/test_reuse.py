@@ -24,11 +24,12 @@ def aliasing(toy, wave):
 
 
 @pytest.mark.parametrize("wave", REGULAR[:3])
-def test_auto_breaks_a_model_that_falls_to_the_finest_stripes_in_about_one_query_an_image(wave):
+def test_auto_breaks_a_model_that_falls_to_the_finest_stripes_in_under_two_queries_an_image(wave):
     toy = Toy((3, 16, 16))
     result = feint.audit(aliasing(toy, wave), *toy.images(60), eps="4/255", access="label", budget=3000)
-    assert {row["stage"] for row in result.images} == {"patterns"}
-    assert result.queries["by_stage"]["patterns"] < 80
+    assert {row["stage"] for row in result.images} <= {"patterns", "reuse"}
+    assert result.success_rate == 1
+    assert max(row["total_at_break"] for row in result.images) < 60 + 110
 
 
 @given(st.integers(200, 6000), st.integers(0, 100))

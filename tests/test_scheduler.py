@@ -93,7 +93,7 @@ def test_a_strategy_ends_with_the_arithmetic_and_the_rest_go_on():
     assert job.used.queries == 10_000
 
 
-@pytest.mark.parametrize(("gain", "bought"), [(0.001, True), (1, False)])
+@pytest.mark.parametrize(("gain", "bought"), [(0.001, True), (0.9, False)])
 def test_training_is_bought_only_when_searching_is_too_slow(gain, bought):
     job = Job()
     learn, search = (

@@ -7,10 +7,12 @@ import pytest
 import torch
 from PIL import Image
 
-from feint.auditing.options import fit_for_run
+from feint.auditing.loading import Sizing
 from feint.errors import InputError
 from feint.images import Fit, read_images
+from feint.images.pipeline import Pipeline
 from feint.targets import ModelOptions, open_surrogate, open_target
+from feint.threat import Threat
 
 NAMES = ["cat", "dog", "frog"]
 PHOTO = Image.fromarray(np.random.default_rng(0).integers(0, 256, (9, 13, 3), np.uint8)).resize((75, 52))
@@ -48,11 +50,9 @@ def test_a_timm_folder_answers_as_timm_does(tmp_path, crop_mode, crop_pct):
 
 def test_a_run_keeps_the_way_that_its_images_were_resized(tmp_path):
     save_timm(tmp_path / "model", crop_pct=1.15)
-    fit = open_target(f"timm:{tmp_path}/model", OFFLINE).fit
-    assert fit.library and fit_for_run(fit, None) == fit_for_run(fit, tmp_path) == fit
-    for identity, library in (({}, None), ({"resizing": "by the model's library"}, fit.library)):
-        (tmp_path / "run.json").write_text(json.dumps({"refused": False, "identity": identity}))
-        assert fit_for_run(fit, tmp_path).library == library
+    for resumed, by_library in ((None, True), ({"seed": 0}, False), ({"resizing": "by the model's library"}, True)):
+        target = open_target(f"timm:{tmp_path}/model", OFFLINE)
+        assert bool(Sizing.of(target, None, Pipeline(), Threat(), False, resumed).fit.library) == by_library
 
 
 def test_a_hub_surrogate_takes_other_sizes_and_grey(tmp_path):

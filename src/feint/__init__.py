@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from feint.hardening.api import harden
     from feint.runs import Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Answers",
     "Arena",

@@ -1,4 +1,4 @@
-"""The demo's files: a small digit classifier, images to audit it on, and a pool for the attacker."""
+"""The demo's files: a small digit classifier, its training set, images to audit it on, and a pool for the attacker."""
 
 import io
 from pathlib import Path
@@ -15,14 +15,14 @@ from feint.surrogates.tensors import seeded
 from feint.surrogates.training import Trainer, augmented, match_labels
 from feint.threat import Ints, Pixels
 
-FILES = MODEL, IMAGES, POOL = "model.pt2", "images.npz", "pool.npz"
+FILES = MODEL, IMAGES, POOL, TRAINING = "model.pt2", "images.npz", "pool.npz", "train.npz"
 _SHAPE, _CLASSES = (1, 28, 28), 10
 _AUDITED, _POOL_SIZE = 100, 1400
 _TRAINING_SAMPLES = 14_000
 
 
 def prepare(folder: Path) -> None:
-    """Write whichever of the three files `folder` lacks. The model never sees the audited images or the pool."""
+    """Write whichever of the files `folder` lacks. The model never sees the audited images or the pool."""
     missing = [name for name in FILES if not (folder / name).exists()]
     if not missing:
         return
@@ -34,8 +34,9 @@ def prepare(folder: Path) -> None:
         content = io.BytesIO()
         if name == MODEL:
             torch.export.save(_train(pixels[training], labels[training]), content)
-        elif name == IMAGES:
-            np.savez_compressed(content, x=pixels[audited, 0], y=labels[audited])
+        elif name != POOL:
+            rows = audited if name == IMAGES else training
+            np.savez_compressed(content, x=pixels[rows, 0], y=labels[rows])
         else:
             np.savez_compressed(content, x=pixels[pool, 0])
         write_atomically(folder / name, content.getvalue())

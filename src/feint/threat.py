@@ -22,6 +22,8 @@ Norm = Literal["linf", "l2", "l0", "patch"]
 Access = Literal["label", "scores"]
 
 _IMAGE_AXES = (-3, -2, -1)
+_NO_LIMIT = np.float32(1e9)
+"""Finite, so that it can be divided."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Threat:
     def snap(self, originals: Pixels, points: Floats, radius: float | Floats | None = None) -> Pixels:
         """Move points, in grey levels, to 8-bit images within the mask and the bound (or a `radius` for each)."""
         limit = np.asarray(self.radius if radius is None else radius, np.float32)[..., None, None, None]
-        limit = np.floor(limit) if self.constraint.whole else np.minimum(limit, np.float32(1e9))
+        limit = np.minimum(np.floor(limit) if self.constraint.whole else limit, _NO_LIMIT)
         change = np.clip(points, 0, WHITE).astype(np.float32, copy=False) - originals
         if self.mask is not None:
             change *= self.mask

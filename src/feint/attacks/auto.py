@@ -12,7 +12,7 @@ from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
 from feint.attacks.cohort import Cohort
 from feint.attacks.plain_strategies import Evolve, Patterns, PlainSearch, Reuse
 from feint.attacks.scheduler import Record, Scheduler, Strategy
-from feint.attacks.surrogate_strategies import Guide, Learn, Surrogates, Transfer
+from feint.attacks.surrogate_strategies import Guide, Learn, Squares, Surrogates, Transfer
 from feint.errors import InputError, Stop
 from feint.search.driver import COHORT_VALUES, cohorts_of
 from feint.store import Store
@@ -30,7 +30,7 @@ class Guided(Attack):
 
     name = "guided"
     needs = Needs(norms=EVERY_NORM)
-    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "evolution")
+    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "squares", "evolution")
 
     effort: float = 1.0
     backbone: str = "auto"
@@ -39,6 +39,7 @@ class Guided(Attack):
     reuse: bool = False
     transfer: bool = True
     guided: bool = True
+    squares: bool = True
     evolution: bool = True
 
     def strategies(self) -> list[str]:
@@ -48,7 +49,7 @@ class Guided(Attack):
         return super().described() | {"version": VERSION, "strategies": self.strategies()}
 
     def check_threat(self, threat: Threat) -> None:
-        if not set(self.strategies()) - {"reuse", "learn", "evolution"}:
+        if not set(self.strategies()) - {"reuse", "learn", "squares", "evolution"}:
             raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
         if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
             from feint.surrogates.public import list_backbones
@@ -86,6 +87,7 @@ class Guided(Attack):
             Learn(cohort, surrogates),
             Transfer(cohort, surrogates, facts["generations"]),
             Guide(cohort, surrogates),
+            Squares(cohort, surrogates),
             Evolve(cohort),
         ]
         records = {strategy: Record(**record | {"idle": 0}) for strategy, record in facts["records"].items()}
@@ -122,7 +124,7 @@ class Auto(Guided):
     """Spends one budget across all the images, on whatever is breaking them. The default."""
 
     name = "auto"
-    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "evolution")
+    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "squares", "evolution")
 
     reuse: bool = True
     patterns: bool = True

@@ -18,8 +18,8 @@ from feint.threat import Floats, Ints, Pixels
 _NEARLY_BROKEN = 0.8
 """What an image counts for at a gap of 0, beside 1 once it is broken."""
 _FALL_WITH_GAP = 3
-_LEAST_CHANCE = 0.03
-_FOC = 3
+_LEAST_CHANCE = 0.08
+_FOCUS = 3
 
 Turn = Callable[[Case, SearchState], Search]
 
@@ -45,6 +45,10 @@ class Cohort:
     def open(self) -> Ints:
         return np.intersect1d(self.images, self.arena.unsolved(), assume_unique=True)
 
+    def with_points(self) -> Ints:
+        """The open images on which answers can tell a better direction from a worse one."""
+        return np.array([image for image in self.open().tolist() if self.states[image].has_point], np.int64)
+
     def of(self, images: Ints) -> tuple[list[Case], list[SearchState]]:
         return [self.cases[image] for image in images.tolist()], [self.states[image] for image in images.tolist()]
 
@@ -56,7 +60,12 @@ class Cohort:
         return Cost(queries, self._arithmetic.left * queries / max(1, self.arena.remaining))
 
     def spent(self) -> Cost:
-        return Cost(self.arena.spent - self._first.queries, self._arithmetic.used - self._first.arithmetic, self._repeats)
+        return Cost(
+            self.arena.spent - self._first.queries, self._arithmetic.used - self._first.arithmetic, self._repeats
+        )
+
+    def share_spent(self) -> float:
+        return self.spent().queries / self._queries
 
     def progress(self) -> float:
         """In broken images. One that is near counts for a part, since successes alone are too sparse to steer by."""
@@ -75,7 +84,7 @@ class Cohort:
             return images[:most]
         fair_share = charges.mean() + self.left().queries / len(images)
         gaps = (np.maximum(self._gaps[images], 0) + 0.05) * (1 + charges / fair_share / 4)
-        sharpness = _FOC * (0.5 + self.spent().queries / self._queries)
+        sharpness = _FOCUS * (0.5 + self.share_spent())
         chances = np.maximum(_LEAST_CHANCE, (np.quantile(gaps, 0.25) / gaps) ** sharpness)
         return images.compress(self._rng.random(len(images)) < chances)[:most]
 

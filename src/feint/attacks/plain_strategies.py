@@ -1,5 +1,6 @@
 """The strategies of `auto` that need no surrogate."""
 
+import math
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,9 +24,11 @@ from feint.waves import REGULAR, Wave
 TURN = 12
 """The probes that an image gets at a time from a search that shows its worth only over several."""
 _FEWEST_IMAGES = 4
+_ALL_UNDER_WAY = 0.15
+"""The share of the budget by which every image has a plain search."""
 _LEFT_BEHIND = 0.1
 _SPECTRUM_IMAGES = 32
-_DONORS = 16
+_DONORS, _HOPE_OF_A_DONOR = 16, 0.1
 
 
 @dataclass
@@ -101,17 +104,29 @@ class Reuse(Strategy):
         self._cohort = cohort
         self._donors: list[int] = []
         self._tried: set[tuple[int, int]] = set()
+        self._has_tried_alike = np.zeros(len(cohort.arena.images), bool)
 
     def quote(self) -> Quote | None:
         cohort = self._cohort
         broken = cohort.images[np.isfinite(cohort.arena.best_levels()[cohort.images])].tolist()
         # A random model's success may have been struck out since.
         self._donors = [*(set(broken) - set(self._donors)), *(donor for donor in self._donors if donor in set(broken))]
-        return Quote(Cost(1), 2 * len(cohort.open()), _FEWEST_IMAGES) if cohort.arena.threat.eps and broken else None
+        if not cohort.arena.threat.eps or not broken:
+            return None
+        if fresh := len(self._fresh()):
+            return Quote(Cost(1), fresh, fresh, hope=_HOPE_OF_A_DONOR)
+        return Quote(Cost(1), 2 * len(cohort.open()), _FEWEST_IMAGES)
+
+    def _fresh(self) -> Ints:
+        """The open images that have not tried a change with their own goal, and now can."""
+        goals, images = self._cohort.arena.goals, self._cohort.open()
+        return images.compress(np.isin(goals[images], goals[self._donors]) & ~self._has_tried_alike[images])
 
     def run(self, units: int) -> None:
         cohort = self._cohort
-        donors = {image: self._donor_for(image) for image in cohort.choose(units).tolist()}
+        fresh = self._fresh()
+        self._has_tried_alike[fresh] = True
+        donors = {image: self._donor_for(image) for image in (fresh if len(fresh) else cohort.choose(units)).tolist()}
         donors = {image: donor for image, donor in donors.items() if donor >= 0}
         self._tried.update(donors.items())
         arena, cases = cohort.arena, cohort.cases
@@ -175,10 +190,15 @@ class PlainSearch(_TurnTaking):
         self._paused: dict[int, _Paused] = {}
 
     def eligible(self) -> Ints:
-        images = self._cohort.open()
+        """While the budget is young only a few are under way, so that their examples can be reused on the rest."""
+        cohort, images = self._cohort, self._cohort.open()
+        broken = len(cohort.images) - len(images)
+        most = 2 * _FEWEST_IMAGES + broken // 4 + math.ceil(len(images) * cohort.share_spent() / _ALL_UNDER_WAY)
         if self._last_resort:
-            images = images[self._cohort.arena.charges()[images] > 1]
-        return np.array([at for at in images.tolist() if at not in self._paused or self._can_go_on(at)], np.int64)
+            images = images[cohort.arena.charges()[images] > 1]
+        going = [at for at in images.tolist() if at in self._paused and self._can_go_on(at)]
+        waiting = sorted((at for at in images.tolist() if at not in self._paused), key=cohort.gap)
+        return np.array(going + waiting[: max(0, most - len(going))], np.int64)
 
     def _can_go_on(self, image: int) -> bool:
         return self._paused[image].probe is not None or self._is_behind(image)
@@ -227,8 +247,7 @@ class Evolve(_TurnTaking):
         self._searches: dict[int, Evolution] = {}
 
     def eligible(self) -> Ints:
-        images = [] if self._cohort.arena.threat.sparse else self._cohort.open().tolist()
-        return np.array([at for at in images if self._cohort.states[at].has_point], np.int64)
+        return np.empty(0, np.int64) if self._cohort.arena.threat.sparse else self._cohort.with_points()
 
     def run(self, units: int) -> None:
         states = self._cohort.states

@@ -19,6 +19,7 @@ _BONUS = 0.15
 _LEAST_MERIT = 0.25
 """The part of the bonus that goes even to a strategy that has never made progress."""
 _SMALLEST_SLICE, _LARGEST_SLICE = 0.004, 0.015
+_SLICE_OF_THE_PAST, _FIRST_QUERIES = 0.15, 200
 _IDLE_LIMIT, _FEW_NEW = 12, 0.2
 
 
@@ -36,7 +37,7 @@ class Quote(NamedTuple):
     most: int
     least: int = 1
     hope: float = 0
-    """The progress that a unit of untried work might make. Such work has no record to go by."""
+    """The progress that a unit of new work might make, whatever the record says. A first slice is hoped to make 1."""
 
 
 class Strategy(ABC):
@@ -98,14 +99,17 @@ class Scheduler:
         """The rate to expect, and the size of the slice. Slices grow while a strategy keeps winning."""
         assert quote
         record, each = self.records[strategy.name], self._price(quote.each, left)
-        wanted = min(max(record.cost, _SMALLEST_SLICE), _LARGEST_SLICE)
+        wanted = min(max(record.cost, _SMALLEST_SLICE), _LARGEST_SLICE, _SLICE_OF_THE_PAST * self._past(left))
         units = min(quote.most, max(quote.least, round(wanted / each)))
-        if quote.hope:
-            return quote.hope / each, units
-        if not record.cost:
-            return math.inf, units
+        if quote.hope or not record.cost:
+            return (quote.hope or 1) / each, units
         merit = _LEAST_MERIT + record.total / (1e-9 + max(other.total for other in self.records.values()))
         return (record.progress + _BONUS * merit * self._usual_progress) / record.cost, units
+
+    def _past(self, left: Cost) -> float:
+        """The share of the queries that is spent. A job with a generous budget may need only a little of it."""
+        spent = self._job.spent().queries
+        return (spent + _FIRST_QUERIES) / (spent + left.queries)
 
     def _price(self, cost: Cost, left: Cost) -> float:
         """What is running out gets dearer. The unit is the whole of the queries, so that records stay comparable."""
@@ -116,7 +120,7 @@ class Scheduler:
     def _record(self, chosen: Strategy, progress: float, used: Cost, left: Cost) -> None:
         cost = self._price(used, left)
         for name, record in self.records.items():
-            kept = _OWN_MEMORY if name == chosen.name else math.exp(-cost / _STALE_AFTER)
+            kept = _OWN_MEMORY if name == chosen.name else math.exp(-cost / min(_STALE_AFTER, 2 * self._past(left)))
             record.progress, record.cost = kept * record.progress, kept * record.cost
         record = self.records[chosen.name]
         record.progress, record.cost = record.progress + progress, record.cost + cost

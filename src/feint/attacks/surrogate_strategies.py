@@ -11,7 +11,7 @@ from feint.attacks.scheduler import Cost, Quote, Scheduler, Strategy
 from feint.rounds import ROUNDS, queries_for
 from feint.search import Case, Search
 from feint.search.case import standardised
-from feint.search.guided import guided_turn, scattered, step_size, stepped
+from feint.search.guided import guided_turn, scattered, squares_turn, step_size, stepped
 from feint.search.state import SearchState, offer, offer_and_measure
 from feint.threat import Floats, Ints
 
@@ -24,7 +24,7 @@ _DEAR = 0.2
 """A gradient's price in queries."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
-_FEWEST_IMAGES = 8
+_FEWEST_IMAGES = _SQUARES = 8
 _MOST_STEPS = _MOST_WINDOWS = 3
 
 
@@ -182,6 +182,31 @@ class Guide(_WithSurrogates):
 
             def turn(case: Case, state: SearchState, offers: dict[int, tuple[Floats, Floats]] = offers) -> Search:
                 return guided_turn(case, state, *offers[case.index], windows)
+
+            cohort.take_turns(images, turn, self.name)
+            units -= len(images)
+
+
+class Squares(_WithSurrogates):
+    """Small squares that the surrogates' gradient only leans on, so they also find what the surrogates do not know."""
+
+    name = "squares"
+
+    def quote(self) -> Quote | None:
+        pool, threat = self._surrogates.pool, self._cohort.arena.threat
+        if not pool or not pool.generation or threat.norm != "linf":
+            return None
+        return Quote(Cost(_SQUARES, pool.prior.cost), 8 * len(self._cohort.with_points()), _FEWEST_IMAGES)
+
+    def run(self, units: int) -> None:
+        cohort, prior = self._cohort, self._surrogates.load(self._cohort).prior
+        while units > 0 and cohort.left().queries > 0 and len(images := cohort.choose(units, cohort.with_points())):
+            cases, states = cohort.of(images)
+            changes = [case.steepest(at.direction, at.radius) for case, at in zip(cases, states, strict=True)]
+            slopes = dict(zip(images.tolist(), prior.slopes(cases, changes, [at.rival for at in states]), strict=True))
+
+            def turn(case: Case, state: SearchState, slopes: dict[int, Floats] = slopes) -> Search:
+                return squares_turn(case, state, slopes[case.index], _SQUARES)
 
             cohort.take_turns(images, turn, self.name)
             units -= len(images)

@@ -21,7 +21,7 @@ def demo(out: Path) -> None:
     from feint.demo import FILES, prepare
 
     prepare(out)
-    model, images, pool, run = (str(out / name) for name in (*FILES, "run"))
+    model, images, pool, _, run = (str(out / name) for name in (*FILES, "run"))
     options = ["--pool", pool, "--access", "label", "--eps", _EPS, "--budget", str(_BUDGET), "--out", run]
     command = shlex.join(["feint", "audit", model, images, *options])
     echo(f"Attacking it through its labels alone:\n  {command}\n")

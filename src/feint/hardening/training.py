@@ -32,7 +32,7 @@ _WARM_UP = 0.15
 _STEPS = (1, 3, 6, 10)
 _CHECK_STEPS = 10
 _CHECKS_SHARE, _FEWEST_CHECKS, _MOST_CHECKS = 0.06, 3, 20
-_TOO_WEAK, _COLLAPSED = 0.06, 0.2
+_TOO_WEAK, _COLLAPSED = 0.045, 0.2
 """By how much held-back images may fare better under the training attack than under a full one."""
 
 

@@ -4,10 +4,10 @@ import math
 from statistics import fmean, median
 from typing import Any, Literal, NamedTuple
 
+from feint.constraints import CONSTRAINTS
 from feint.runs.forecast import Trend
 from feint.runs.result import Result
 from feint.runs.summary import Row
-from feint.threat import WHITE
 
 Outcome = Literal["passed", "failed", "inconclusive"]
 Mode = Literal["worst", "stated"]
@@ -18,7 +18,7 @@ HORIZON = 10
 """A pass must be expected to stand at this many times the budget."""
 STARVED_MEAN, STARVED_MEDIAN = 30, 4
 """Queries for each open image. The median may be lower, since an attack favours the images that look close."""
-_NO_ATTACK = ("clean", "preprocessing", "check", "health", "discarded")
+_NO_ATTACK = ("clean", "preprocessing", "resolution", "check", "health", "discarded")
 _MOST_LOST = 0.2
 _CUT_SHORT = {"time": "ran out of time", "interrupt": "was interrupted", "model": "stopped when the model failed"}
 
@@ -159,7 +159,8 @@ def _too_weak(result: Result, trend: Trend, least: float) -> tuple[str, int | No
 def _open_rows(result: Result) -> list[Row]:
     rows = [row for row in result.images if row["status"] in ("held", "untried")]
     if result.data["threat"]["bound"] == "min":
-        rows += [row for row in result.broken if row["distance"] * WHITE > 1.5]
+        unit = CONSTRAINTS[result.data["threat"]["norm"]].unit
+        rows += [row for row in result.broken if row["distance"] * unit > 1.5]
     return rows
 
 

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from feint.search.case import Case, Search
+from feint.search.case import Case, Search, standardised
 from feint.search.scores import Climb, follow_scores
 from feint.threat import Floats
 
@@ -12,6 +12,7 @@ TILES = 16
 _EXPLORATION = 0.15
 _MEMORY = 0.99
 _RATE = 0.4
+_FIRST_WEIGHT = 15
 
 
 def bandits(case: Case, *, tiles: int = TILES) -> Search:
@@ -25,10 +26,15 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
     rows, columns = (np.arange(side) * min(tiles, side) // side for side in (height, width))
 
     def stride(tiled: Floats) -> Floats:
-        return case.steepest(tiled[:, rows][:, :, columns], radius)
+        heading = case.masked(tiled[:, rows][:, :, columns])
+        return np.asarray(case.threat.constraint.steepest(heading, radius, case.room))
 
     cells = (channels, int(rows[-1]) + 1, int(columns[-1]) + 1)
     prior: Floats = np.zeros(cells, np.float32)
+    if first is not None:
+        # The change that worked at the last radius is the best guess that there is.
+        np.add.at(prior, (slice(None), rows[:, None], columns), first)
+        prior = _FIRST_WEIGHT * standardised(prior)
     change, typical = np.zeros_like(case.origin) if first is None else first, 0.0
     while True:
         guess = case.rng.standard_normal(cells, np.float32)

@@ -134,6 +134,8 @@ def offer_and_measure(case: Case, state: SearchState, direction: Floats, precisi
         # Nothing can rank two directions yet, so the latest stands.
         state.direction = direction
         if radius >= farthest(case):
+            # The next descent is made for another radius, where the goal may be easier to meet.
+            state.radius = min(radius, (case.bound or state.radius) * _FARTHEST ** (case.rng.random() ** 2))
             return False
         radius = min(2 * radius, farthest(case))
         kept = state.learn(case, direction, radius, (yield case.along(direction, radius)))

@@ -37,7 +37,11 @@ def find_encoding(values: Floats, known: Bools | None = None) -> Encoding | None
     if not np.isfinite(given := values[known]).all():
         return None
     if are_shares(given):
-        return PLAIN if _sum_to_one(np.where(known, values, 0), partial=~known.all(axis=1)) else None
+        shares = np.where(known, values, 0)
+        # The same number of classes in every row, and zeros for the others, is a list of the top ones.
+        shown = np.count_nonzero(shares, axis=1)
+        top_only = len(shares) > 1 and 1 < shown.min() == shown.max() < shares.shape[1]
+        return PLAIN if _sum_to_one(shares, partial=~known.all(axis=1) | top_only) else None
     candidates = (PERCENT, *_QUANTISED) if (given == given.round()).all() else (PERCENT,)
     decoded = {encoding: np.where(known, encoding.decode(values), 0) for encoding in candidates}
     fitting = [encoding for encoding, shares in decoded.items() if are_shares(shares) and _sum_to_one(shares)]

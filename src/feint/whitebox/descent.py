@@ -13,7 +13,7 @@ from feint.crafting import Ball, descend
 from feint.crafting.apgd import ApgdStep
 from feint.crafting.loop import SteepestStep, Step
 from feint.crafting.losses import lead_over, log_odds, margin
-from feint.crafting.sparse import SparseStep
+from feint.crafting.sparse import SparseStep, SwapStep
 from feint.surrogates.tensors import batch_size, to_pixels
 from feint.threat import Ints, Pixels, Threat
 from feint.whitebox.findings import Findings
@@ -75,7 +75,9 @@ class Descent:
             self._radius.copy_(self._nearest().nan_to_num(posinf=1 / self._unit))
         step: Step
         start = ball.centres
-        if self._problem.threat.sparse:
+        if self._problem.threat.norm == "l0":
+            step = SwapStep(ball, stage.steps, lambda: self._losses)
+        elif self._problem.threat.norm == "patch":
             step = SparseStep(ball, stage.steps, self._noise() * (not stage.from_original))
         else:
             start = start if stage.from_original else ball.sample(self._noise())

@@ -9,7 +9,7 @@ import msgspec
 from feint.errors import InputError
 from feint.store import write_atomically
 from feint.threat import Threat
-from feint.whitebox.stages import BOUNDED, GAP_OF_THE_BROKEN, NAME, SPARSE, UNBOUNDED, Stage
+from feint.whitebox.stages import BOUNDED, GAP_OF_THE_BROKEN, NAME, PATCHES, PIXELS, UNBOUNDED, Stage
 
 
 @dataclass
@@ -34,11 +34,11 @@ class Findings:
     seconds: float = 0
     absent: str | None = None
     attack: str = NAME
-    sparse: bool = False
+    norm: str = "linf"
 
     @property
     def stages(self) -> Sequence[Stage]:
-        return SPARSE if self.sparse else BOUNDED if self.bounded else UNBOUNDED
+        return {"l0": PIXELS, "patch": PATCHES}.get(self.norm, BOUNDED if self.bounded else UNBOUNDED)
 
     def next_stage(self, attacked: Sequence[int], broken_by_queries: Collection[int]) -> tuple[int, list[int]] | None:
         """The first stage that some images still need, and those images. None when the reference is complete."""
@@ -64,7 +64,7 @@ class Findings:
     @classmethod
     def load(cls, path: Path, threat: Threat) -> "Findings":
         if not path.exists():
-            return cls(bounded=threat.eps is not None, sparse=threat.sparse)
+            return cls(bounded=threat.eps is not None, norm=threat.norm)
         try:
             findings = msgspec.json.decode(path.read_bytes(), type=cls)
         except msgspec.DecodeError as error:

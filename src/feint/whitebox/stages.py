@@ -40,13 +40,14 @@ UNBOUNDED = (
     Stage(30, rivals=(0, 1), size=1),
     Stage(60, rivals=(CLOSEST,), size=1),
 )
-SPARSE = (
+PIXELS = (Stage(25), Stage(80), Stage(150, 0.8, (CLOSEST,)), Stage(150, 0.3, (None, 0)))
+PATCHES = (
     Stage(20, from_original=True),
     Stage(25, rivals=(None, 0)),
     Stage(25, 0.8, (1, CLOSEST, None)),
     Stage(40, 0.5, (CLOSEST, CLOSEST, 2, None)),
     Stage(60, 0.25, (CLOSEST, CLOSEST, CLOSEST, None)),
 )
-"""For a few pixels or a patch, where each descent starts out with a liking for other places."""
+"""Each descent starts out with a liking for other places."""
 GAP_OF_THE_BROKEN = 0.2
 """An image that queries broke counts as this close, so that gradients get a fair try before they are called masked."""
