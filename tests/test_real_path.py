@@ -161,4 +161,4 @@ def test_the_resolution_and_the_crop_are_found_from_the_scores(side, method, cro
 
     view = find_view(Photos([(picture, "") for picture in pictures], [(480, 640)] * 3, 3), ask)
     assert ("crop" in str(view)) == crops
-    assert 0.65 * side <= view.size_after((480, 640))[0] <= 1.5 * side
+    assert view.size_after((480, 640)) == (side, side)

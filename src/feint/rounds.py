@@ -1,4 +1,4 @@
-"""What each round of learning costs. It is known without torch, so that an audit which needs no round never loads it."""
+"""What each round of learning costs. It is known without torch, which an audit that needs no round never loads."""
 
 import math
 from typing import NamedTuple

@@ -68,7 +68,7 @@ class _WithSurrogates(Strategy):
 
 
 class Learn(_WithSurrogates):
-    """A round of training pays only through later searches, so it is hoped to finish the job while rounds still help."""
+    """A round of training pays only through later searches, so it goes by hope while there is room to improve."""
 
     name = "learn"
 

@@ -88,7 +88,8 @@ def audit(
         settings: Changes to a named attack's settings.
         norm: `linf`, `l2`, `l0` (a few pixels) or `patch` (one square).
         eps: The bound on [0, 1], as a number or a fraction such as `"8/255"` (the default under `linf`). Under `l0`
-            it is the number of pixels, and under `patch` the side. `"min"` looks for the smallest distance, and `"none"` takes the first success at any distance.
+            it is the number of pixels, and under `patch` the side. `"min"` looks for the smallest distance,
+            and `"none"` takes the first success at any distance.
         target: `"next"`, `"column"`, or a class by number or name. The default is any wrong class.
         access: `label` or `scores`. The default is all that the model returns.
         mask: A picture or a height × width array. Only its light or true pixels may change.

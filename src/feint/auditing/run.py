@@ -94,7 +94,7 @@ class _Run:
         if not journal.notes("view"):
             found = None
             with suppress(BudgetSpent):
-                if plan.access != "label" and plan.budget - len(plan.images) >= 10 * resolution.QUERIES:
+                if plan.access != "label" and plan.budget - len(plan.images) >= 8 * resolution.QUERIES:
                     found = resolution.find_view(
                         copies.photos, lambda pixels: oracle.ask(pixels, np.full(len(pixels), NOBODY), resolution.STAGE)
                     )

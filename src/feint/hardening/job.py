@@ -236,7 +236,7 @@ def _labelled(images: ImageSet, fewest: int) -> ImageSet:
 
 
 def _split(images: ImageSet, seed: int, *, own_audit: bool) -> list[Ints]:
-    """The rows to audit, to hold back and to train on. Copies of one image stay together, or the audit would flatter."""
+    """The rows to audit, to hold back and to train on. No copy of an audited image is trained on."""
     _, groups = np.unique([hash(image.tobytes()) for image in images.pixels], return_inverse=True)
     firsts = np.sort(np.unique(groups, return_index=True)[1])
     audited, held = (int(np.clip(share * len(firsts), fewest, most)) for fewest, share, most in (_AUDITED, _HELD_BACK))

@@ -97,7 +97,7 @@ class WorkingCopies:
         return changed
 
     def _make_distinct(self) -> None:
-        """Unlike photographs may have equal copies. Only changes to a copy count, so its last bits are free to differ."""
+        """Unlike photographs may have equal copies. Only changes to a copy count, so its last bits may differ."""
         seen: set[bytes] = set()
         for at, copy in enumerate(self.pixels):
             if xxhash.xxh3_128_digest(copy.data) in seen:

@@ -22,7 +22,7 @@ _MOST_PIXELS = 2**26
 
 
 class Step(NamedTuple):
-    """`jpeg` has a quality. `resize` has the shorter side, and `crop` a square's, or either has a height and a width."""
+    """`jpeg` has a quality. `resize` has the shorter side and `crop` a square's, or else a height and a width."""
 
     kind: str
     numbers: tuple[int, ...]

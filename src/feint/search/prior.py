@@ -30,7 +30,7 @@ _BACK = 0.6
 
 
 class GradientPrior:
-    """Each call asks one of the `members`, as often as its weight says, on a random view, so that none is overfitted."""
+    """Each call asks one of the `members`, as often as its weight says, on a random view, against overfitting."""
 
     def __init__(
         self, arena: Arena, members: Sequence[Member], arithmetic: Arithmetic, device: torch.device, *, mirrored: bool

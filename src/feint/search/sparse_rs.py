@@ -1,4 +1,4 @@
-"""Sparse-RS (Croce et al., 2022): random search for a few pixels or a patch. With labels alone, it thins out an example."""
+"""Sparse-RS (Croce et al., 2022): random search for a few pixels or a patch."""
 
 import itertools
 import math

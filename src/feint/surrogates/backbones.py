@@ -80,7 +80,7 @@ class _Prepare(nn.Module):
 
 
 def build_backbone(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None) -> nn.Module:
-    """`timm:NAME` sees images at the size it was trained on, and `public:NAME` at their own, as a fine-tuned copy does."""
+    """`timm:NAME` sees images at its usual size, and `public:NAME` at their own, as a fine-tuned copy does."""
     family, _, name = kind.partition(":")
     native = family == "public" and max(shape[1:]) <= _LARGEST_NATIVE_SIDE
     scale = max(1, _SMALLEST_NATIVE_SIDE / min(shape[1:])) if native else min(1, _USUAL_SIDE / max(shape[1:]))

@@ -216,7 +216,7 @@ class Learner:
         return tasks
 
     def _to_tune(self, number: int) -> list[Member]:
-        """The best copy of the best public backbone. At first a close runner-up is tuned too, which tells them apart."""
+        """The best copy of the best public backbone. At first a close runner-up too, to tell them apart."""
         best: dict[str | None, Member] = {}
         for member in sorted(self.members, key=lambda member: -(member.reach or 0)):
             if member.trained == "copies":

@@ -1,4 +1,4 @@
-"""A pipeline that gradients can pass: the real steps forwards, and smooth ones backwards (BPDA, Athalye et al., 2018)."""
+"""A pipeline that gradients can pass: the real steps forwards, and smooth ones back (BPDA, Athalye et al., 2018)."""
 
 from collections.abc import Callable
 
