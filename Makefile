@@ -11,7 +11,7 @@ SCALE ?= smoke
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-gate bench-gpu
+.PHONY: install demo lint test pytest test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-gate bench-gpu
 
 install: $(VENV)/installed
 
@@ -41,24 +41,25 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint .venv-mlserver/installed
+test: lint pytest
+
+pytest: install .venv-mlserver/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
 
 test-slow: install .venv-mlserver/installed
 	$(BIN)/pytest -m slow
 
-# `make test` on the newest Python, and with each dependency at its lower bound. GOAL=install only builds them.
-GOAL ?= test
 ENVS ?= .venv
 PYTHON_3_13 ?= python3.13
 
 test-3.13:
-	$(MAKE) $(GOAL) VENV=$(ENVS)-3.13 PYTHON=$(PYTHON_3_13) PIP_ARGS=--no-compile
+	$(MAKE) test VENV=$(ENVS)-3.13 PYTHON=$(PYTHON_3_13) PIP_ARGS=--no-compile
 
+# Each dependency at its lower bound. mypy is left out, since those releases lack many of their annotations.
 test-lowest:
 	mkdir -p $(ENVS)-lowest
 	grep -oE '"[a-z][a-z0-9-]*>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(ENVS)-lowest/bounds.txt
-	$(MAKE) $(GOAL) VENV=$(ENVS)-lowest PIP_ARGS="--no-compile --constraint $(ENVS)-lowest/bounds.txt"
+	$(MAKE) pytest VENV=$(ENVS)-lowest PIP_ARGS="--no-compile --constraint $(ENVS)-lowest/bounds.txt"
 
 papers: install
 	$(BIN)/python -m experiments --data $(DATA) --models $(MODELS) --scale $(SCALE) $(ARGS)

@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     add("--seed", type=int, default=0)
     add("--again", action="store_true", help="measure cells again even if they are kept")
     add("--results", type=Path, default=HERE / "results" / "strength.json")
-    add("--plot", type=Path, default=HERE.parent / "docs" / "strength.png")
+    add("--plot", type=Path, default=HERE.parent / "build" / "strength.png")
     options = parser.parse_args()
     if (options.data is None) != (options.models is None):
         parser.error("--data and --models go together")

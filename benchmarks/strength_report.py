@@ -87,4 +87,5 @@ def plot(cells: list[Cell], path: Path) -> None:
         axes.xaxis.set_major_formatter("{x:,g}")
         axes.grid(alpha=0.3)
         axes.legend(fontsize=8, reverse=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=100)

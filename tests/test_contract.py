@@ -147,7 +147,9 @@ def test_without_a_bound(name, eps):
         with pytest.raises(feint.InputError, match="needs a number for --eps"):
             audit(name, Toy(), 4, 400, eps=eps)
     else:
-        result = audit(name, Toy(), 4, 400, eps=eps)
+        result = audit(
+            name, Toy(), 4, 900, effort=0.05, eps=eps, **({"settings": {}} if name in ("jacobian", "dast") else {})
+        )
         assert result.complete
         assert result.summary["broken"] > 0
 

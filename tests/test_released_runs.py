@@ -3,7 +3,9 @@
 `released/format-1.tar.xz` holds the audits below as 0.1.0 ran them at a budget of 160, and what it crafted from them.
 """
 
+import sqlite3
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +31,11 @@ def audit(toy, attack, budget, out):
     return feint.audit(toy, *toy.images(4), attack=attack, budget=budget, out=out, **options)
 
 
+def recorded_scores(run):
+    with closing(sqlite3.connect(run / "journal.sqlite")) as journal:
+        return dict(journal.execute("select digest, scores from answers"))
+
+
 def kept(released_rows, rows):
     """Later releases add keys."""
     return all(any(old.items() <= new.items() for new in rows) for old in released_rows)
@@ -49,8 +56,11 @@ def test_a_released_search_regains_its_place_for_free(released, attack):
     resumed, fresh = Toy(), Toy()
     audit(resumed, attack, 320, released / attack)
     audit(fresh, attack, 320, released / "fresh")
-    assert len(set(resumed.seen) - set(fresh.seen)) <= 8
     assert len(set(resumed.seen) & set(fresh.seen[20:140])) <= 8
+    old, new = (recorded_scores(released / name) for name in (attack, "fresh"))
+    if any(old[digest] != new[digest] for digest in old.keys() & new.keys()):
+        pytest.skip("this NumPy rounds the toy's scores differently, so a fresh search settles ties another way")
+    assert len(set(resumed.seen) - set(fresh.seen)) <= 8
 
 
 @pytest.mark.parametrize("attack", ["auto", "ddsg"])

@@ -84,10 +84,7 @@ class Guided(Attack):
             Patterns(cohort),
             Reuse(cohort),
             PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
-            Learn(cohort, surrogates),
-            Transfer(cohort, surrogates, facts["generations"]),
-            Guide(cohort, surrogates),
-            Squares(cohort, surrogates),
+            *(kind(cohort, surrogates, facts["generations"]) for kind in (Learn, Transfer, Guide, Squares)),
             Evolve(cohort),
         ]
         records = {strategy: Record(**record | {"idle": 0}) for strategy, record in facts["records"].items()}

@@ -28,7 +28,7 @@ _ALL_UNDER_WAY = 0.15
 """The share of the budget by which every image has a plain search."""
 _LEFT_BEHIND = 0.1
 _SPECTRUM_IMAGES = 32
-_DONORS, _HOPE_OF_A_DONOR = 16, 0.1
+_DONORS = 16
 
 
 @dataclass
@@ -104,18 +104,28 @@ class Reuse(Strategy):
         self._cohort = cohort
         self._donors: list[int] = []
         self._tried: set[tuple[int, int]] = set()
-        self._has_tried_alike = np.zeros(len(cohort.arena.images), bool)
+        self._has_tried_alike, self._has_tried_all = np.zeros((2, len(cohort.arena.images)), bool)
+        self._served: set[int] = set()
+        """The images that a donor broke. They have no new change to give."""
+        self._hits = 0
+        """Of the first tries of a change with the same goal."""
 
     def quote(self) -> Quote | None:
         cohort = self._cohort
-        broken = cohort.images[np.isfinite(cohort.arena.best_levels()[cohort.images])].tolist()
+        broken = set(cohort.images[np.isfinite(cohort.arena.best_levels()[cohort.images])].tolist())
+        if new := sorted(broken.difference(self._donors, self._served)):
+            self._has_tried_all[:] = False
         # A random model's success may have been struck out since.
-        self._donors = [*(set(broken) - set(self._donors)), *(donor for donor in self._donors if donor in set(broken))]
+        self._donors = new + [donor for donor in self._donors if donor in broken]
         if not cohort.arena.threat.eps or not broken:
             return None
         if fresh := len(self._fresh()):
-            return Quote(Cost(1), fresh, fresh, hope=_HOPE_OF_A_DONOR)
-        return Quote(Cost(1), 2 * len(cohort.open()), _FEWEST_IMAGES)
+            return Quote(Cost(1), fresh, fresh, hope=(self._hits + 1) / (self._has_tried_alike.sum() + 1))
+        return Quote(Cost(1), len(self._with_more_to_try()), _FEWEST_IMAGES)
+
+    def _with_more_to_try(self) -> Ints:
+        images = self._cohort.open()
+        return images.compress(~self._has_tried_all[images])
 
     def _fresh(self) -> Ints:
         """The open images that have not tried a change with their own goal, and now can."""
@@ -126,8 +136,12 @@ class Reuse(Strategy):
         cohort = self._cohort
         fresh = self._fresh()
         self._has_tried_alike[fresh] = True
-        donors = {image: self._donor_for(image) for image in (fresh if len(fresh) else cohort.choose(units)).tolist()}
-        donors = {image: donor for image, donor in donors.items() if donor >= 0}
+        donors = {
+            image: self._donor_for(image) for image in (fresh if len(fresh) else self._with_more_to_try()).tolist()
+        }
+        self._has_tried_all[[image for image, donor in donors.items() if donor < 0]] = True
+        chosen = fresh if len(fresh) else cohort.choose(units, self._with_more_to_try())
+        donors = {image: donors[image] for image in chosen.tolist() if donors[image] >= 0}
         self._tried.update(donors.items())
         arena, cases = cohort.arena, cohort.cases
         directions = {donor: cases[donor].direction_to(arena.best_example(donor))[0] for donor in set(donors.values())}
@@ -137,6 +151,9 @@ class Reuse(Strategy):
             state.learn(case, direction, case.bound, (yield case.along(direction, case.bound)))
 
         cohort.take_turns(np.array(list(donors), np.int64), turn, self.name)
+        served = donors.keys() - set(cohort.open().tolist())
+        self._served |= served
+        self._hits += len(served) * bool(len(fresh))
 
     def _donor_for(self, image: int) -> int:
         arena, donors = self._cohort.arena, np.array(self._donors)

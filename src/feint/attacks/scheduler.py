@@ -84,8 +84,10 @@ class Scheduler:
         left, job = self._job.left(), self._job
         if left.queries <= 0:
             return False
-        quotes = {each: each.quote() for each in self._strategies if self.records[each.name].idle < _IDLE_LIMIT}
-        bids = [(*self._bid(each, quote, left), each) for each, quote in quotes.items() if _affordable(quote, left)]
+        quotes = {
+            each: quote for each in self._strategies if (quote := each.quote()) and self._is_open(each, quote, left)
+        }
+        bids = [(*self._bid(each, quote, left), each) for each, quote in quotes.items()]
         if not bids:
             return False
         _, units, chosen = max(bids, key=lambda bid: bid[0])
@@ -95,9 +97,12 @@ class Scheduler:
         self._record(chosen, max(0.0, job.progress() - progress), used, left)
         return True
 
-    def _bid(self, strategy: Strategy, quote: Quote | None, left: Cost) -> tuple[float, int]:
+    def _is_open(self, strategy: Strategy, quote: Quote, left: Cost) -> bool:
+        affordable = quote.most > 0 and (not quote.each.arithmetic or left.arithmetic > 0)
+        return affordable and (quote.hope > 0 or self.records[strategy.name].idle < _IDLE_LIMIT)
+
+    def _bid(self, strategy: Strategy, quote: Quote, left: Cost) -> tuple[float, int]:
         """The rate to expect, and the size of the slice. Slices grow while a strategy keeps winning."""
-        assert quote
         record, each = self.records[strategy.name], self._price(quote.each, left)
         wanted = min(max(record.cost, _SMALLEST_SLICE), _LARGEST_SLICE, _SLICE_OF_THE_PAST * self._past(left))
         units = min(quote.most, max(quote.least, round(wanted / each)))
@@ -128,7 +133,3 @@ class Scheduler:
         # Answers from the cache are free, so a strategy that mostly repeats itself has to be ended.
         record.idle = 0 if used.queries > _FEW_NEW * used.repeats else record.idle + 1
         self._usual_progress += 0.2 * (progress + 1e-6 - self._usual_progress)
-
-
-def _affordable(quote: Quote | None, left: Cost) -> bool:
-    return quote is not None and quote.most > 0 and (not quote.each.arithmetic or left.arithmetic > 0)

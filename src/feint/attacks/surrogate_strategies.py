@@ -22,6 +22,8 @@ _LEGS = (3, 4, 7)
 """The steps of a descent, between the points at which it may be offered."""
 _DEAR = 0.2
 """A gradient's price in queries."""
+_WORTH_A_ROUND = 0.03
+"""The share of the images that a later round must be hoped to break."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
 _FEWEST_IMAGES = _SQUARES = 8
@@ -58,8 +60,15 @@ class Surrogates:
 
 
 class _WithSurrogates(Strategy):
-    def __init__(self, cohort: Cohort, surrogates: Surrogates) -> None:
-        self._cohort, self._surrogates = cohort, surrogates
+    """`generations` has, for each image, that of the surrogates on which it last had a whole descent."""
+
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
+        self._cohort, self._surrogates, self._generations = cohort, surrogates, generations
+
+    def _due(self) -> Ints:
+        """The images that new surrogates have not been tried on. That comes before any other use of them."""
+        images, generation = self._cohort.open(), self._surrogates.generation
+        return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
 
     def _queries_per_gradient(self) -> float:
         """The price of one, by what is left of the queries and of the arithmetic."""
@@ -74,7 +83,7 @@ class Learn(_WithSurrogates):
 
     def quote(self) -> Quote | None:
         arena, pool = self._cohort.arena, self._surrogates.pool
-        if (number := pool.next_round() if pool else 0) is None:
+        if (number := pool.next_round() if pool else 0) is None or len(self._due()):
             return None
         images = len(self._cohort.open())
         cost = Cost(queries_for(arena, number), ROUNDS[number].arithmetic * self._surrogates.arithmetic.allowance)
@@ -82,7 +91,7 @@ class Learn(_WithSurrogates):
             return None
         # The cost is shared with the cohorts to come.
         hope = len(arena.unsolved()) * (pool.room_to_improve * arena.remaining / arena.budget if pool and number else 1)
-        return Quote(cost, 1, hope=hope) if hope else None
+        return Quote(cost, 1, hope=hope) if not number or hope > _WORTH_A_ROUND * arena.attacked.sum() else None
 
     def run(self, units: int) -> None:
         self._surrogates.load(self._cohort).study(self._cohort)
@@ -92,14 +101,6 @@ class Transfer(_WithSurrogates):
     """A whole descent on the surrogates: for each image once they have changed, and later from other starts."""
 
     name = "transfer"
-
-    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
-        super().__init__(cohort, surrogates)
-        self._generations = generations
-
-    def _due(self) -> Ints:
-        images, generation = self._cohort.open(), self._surrogates.generation
-        return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
 
     def quote(self) -> Quote | None:
         if not (pool := self._surrogates.pool) or not pool.generation:
@@ -162,7 +163,7 @@ class Guide(_WithSurrogates):
         return steps, min(_MOST_WINDOWS, 1 + math.floor(price))
 
     def quote(self) -> Quote | None:
-        if not (pool := self._surrogates.pool) or not pool.generation:
+        if not (pool := self._surrogates.pool) or not pool.generation or len(self._due()):
             return None
         steps, windows = self._turn()
         return Quote(Cost(1 + windows, steps * pool.prior.cost), 16 * len(self._cohort.open()), 4 * _FEWEST_IMAGES)
@@ -194,7 +195,7 @@ class Squares(_WithSurrogates):
 
     def quote(self) -> Quote | None:
         pool, threat = self._surrogates.pool, self._cohort.arena.threat
-        if not pool or not pool.generation or threat.norm != "linf":
+        if not pool or not pool.generation or len(self._due()) or threat.norm != "linf":
             return None
         return Quote(Cost(_SQUARES, pool.prior.cost), 8 * len(self._cohort.with_points()), _FEWEST_IMAGES)
 

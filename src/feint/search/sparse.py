@@ -12,6 +12,7 @@ from feint.threat import WHITE, Floats
 _BLIND_TRIES = 30
 _FAR_COLOUR = 0.75
 _SHARPNESS = 3
+_NEARBY_SHARE, _REACH = 0.6, 2
 _MOVE_SHARE, _JUMP_SHARE = 0.25, 0.4
 _DOWNHILL_SHARE = 0.6
 
@@ -31,8 +32,15 @@ def _other_pixels(case: Case, change: Floats, count: int, share: float, slope: F
     flat, origin = change.reshape(len(change), -1).copy(), case.origin.reshape(len(change), -1)
     used = np.flatnonzero(flat.any(axis=0))
     kept = min(len(used), count - max(1, round(share * count)))
+    chances = _chances(case, slope).ravel()
+    if len(used) and case.rng.random() < _NEARBY_SHARE:
+        # Pixels that act together lie close together, and a good pixel may be one place or one colour off.
+        rows, columns = np.abs(
+            np.indices(change.shape[1:]).reshape(2, -1, 1) - np.array(np.divmod(used, change.shape[2]))[:, None]
+        )
+        chances = chances * (np.maximum(rows, columns).min(axis=1) <= _REACH)
     flat[:, case.rng.permutation(used)[kept:]] = 0
-    chances = _chances(case, slope).ravel() * ~flat.any(axis=0)
+    chances = chances * ~flat.any(axis=0)
     # The largest of these keys are a weighted sample without replacement.
     keys = chances / case.rng.standard_exponential(len(chances), np.float32).clip(1e-9)
     new = np.argsort(-keys)[: min(count - kept, np.count_nonzero(keys))]
