@@ -35,10 +35,10 @@ def distance_between(example, original, norm):
     return np.linalg.norm((example / 255 - original / 255).ravel(), np.inf if norm == "linf" else 2)
 
 
-def audit(name, toy, count, budget, effort=0.002, levels=40, **options):
+def audit(name, toy, count, budget, effort=0.002, levels=40, steps=5, **options):
     """Run an attack with all that it needs, and with little training."""
     attack = attack_class(name)()
-    quick = {"effort": effort, "steps": 5, "tries": 2, "rounds": 2, "substitutes": 2}
+    quick = {"effort": effort, "steps": steps, "tries": 2, "rounds": 2, "substitutes": 2}
     norm = options.pop("norm", attack.needs.norms[0])
     options = {
         "eps": bound(name, levels, norm, toy.patterns[0].size),
@@ -147,8 +147,11 @@ def test_without_a_bound(name, eps):
         with pytest.raises(feint.InputError, match="needs a number for --eps"):
             audit(name, Toy(), 4, 400, eps=eps)
     else:
-        result = audit(
-            name, Toy(), 4, 900, effort=0.05, eps=eps, **({"settings": {}} if name in ("jacobian", "dast") else {})
+        # These two learn slowly, and get one try for each image.
+        result = (
+            audit(name, Toy(), 4, 900, 0.05, steps=30, eps=eps)
+            if name in ("jacobian", "dast")
+            else audit(name, Toy(), 4, 400, eps=eps)
         )
         assert result.complete
         assert result.summary["broken"] > 0

@@ -144,6 +144,8 @@ def network(kind):
 def test_an_export_at_the_default_opset_has_the_networks_own_gradient(kind, dynamo, any_batch, tmp_path):
     original, images = network(kind), torch.rand(3, 3, 32, 32, requires_grad=True)
     export(original, tmp_path / "model.onnx", dynamo=dynamo, any_batch=any_batch)
+    if torch.__version__ < "2.12" and (kind, dynamo) == ("convnext", True):
+        pytest.xfail("this exporter writes the pooling as a Loop, which is refused")
     _, converted = open_surrogate(tmp_path / "model.onnx", (3, 32, 32), ModelOptions(device="cpu"))
     expected, found = (torch.autograd.grad(module(images)[:, 0].sum(), images)[0] for module in (original, converted))
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
