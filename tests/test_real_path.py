@@ -70,7 +70,7 @@ def test_a_jpeg_only_service_gets_photographs_of_their_own_sizes_and_the_run_kee
     with serving(jpeg_service(uploads)) as url:
         options = {"classes": 4, "eps": "40/255", "out": tmp_path / "run", "budget": 800}
         with pytest.raises(feint.FeintError, match="--upload jpeg:90"):
-            feint.audit(url, photos, **options | {"out": None})
+            feint.audit(url, photos, **options)
         result = feint.audit(url, photos, upload="jpeg:90", **options)
         assert len(uploads) == result.queries["total"]
         assert {Image.open(io.BytesIO(upload)).size for upload in uploads} == set(SIZES)

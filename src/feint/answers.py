@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +44,7 @@ class Answers:
     def meet(self, goals: _Ints | int, targeted: bool) -> _Flags:
         """Whether each answer is the class to reach (targeted), or any class but the one to leave."""
         met = self.labels == goals if targeted else (self.labels != goals) & (self.labels >= 0)
-        return cast(_Flags, met)
+        return np.asarray(met)
 
     def margins(self, goals: _Ints | int, targeted: bool) -> _Scores:
         """How far each answer is from the goal, in log-odds: negative once it is met.

@@ -75,7 +75,7 @@ class Threat:
         inside = self.levels_between(originals, examples) <= self.radius
         if self.mask is None:
             return inside
-        return cast(Bools, inside & ~((examples != originals) & ~self.mask).any(axis=_IMAGE_AXES))
+        return np.asarray(inside & ~((examples != originals) & ~self.mask).any(axis=_IMAGE_AXES))
 
     def snap(self, originals: Pixels, points: Floats, radius: float | Floats | None = None) -> Pixels:
         """Move points, in grey levels, to 8-bit images within the mask and the bound (or a `radius` for each)."""

@@ -118,7 +118,7 @@ class Cohort:
     def saved(self) -> tuple[dict[str, Floats], dict[str, dict[str, float]]]:
         """The open images' directions, and the rest of their states."""
         states = {str(image): self.states[image] for image in self.open().tolist()}
-        directions = {image: state.direction.astype(np.float16) for image, state in states.items()}
+        directions: dict[str, Floats] = {image: state.direction.astype(np.float16) for image, state in states.items()}
         return directions, {image: vars(state) | {"direction": math.nan} for image, state in states.items()}
 
     def restore(self, directions: dict[str, Floats], facts: dict[str, dict[str, float]]) -> None:

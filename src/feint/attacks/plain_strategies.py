@@ -55,7 +55,9 @@ class Patterns(Strategy):
     def __init__(self, cohort: Cohort) -> None:
         self._cohort, self._rng = cohort, cohort.arena.rng("patterns", cohort.arena.spent)
         channels, height, width = cohort.arena.images.shape[1:]
-        fixed = [self._rng.choice([-1, 1], shape) for shape in ((channels, 1, width), (channels, height, 1))]
+        fixed: list[Floats] = [
+            self._rng.choice([-1.0, 1.0], shape) for shape in ((channels, 1, width), (channels, height, 1))
+        ]
         fixed += [np.ones(1), -np.ones(1)]
         self._patterns = [*map(_Pattern, REGULAR), *(_Pattern(fixed=each.astype("f")) for each in fixed), _Pattern()]
 

@@ -59,7 +59,7 @@ class Diagnosis:
             fitting = (answers == labels + shift) & (answers >= 0)
             # One class that is mistaken for its neighbour is no shift.
             varied = len(set(labels[fitting])) > 1 or (len(set(labels)) == 1 and self.classes > 2 and len(labels) > 4)
-            if varied and fitting.sum() >= max(3, len(labels) / 2, 3 * (answers == labels).sum()):
+            if varied and fitting.sum() >= max(3, len(labels) / 2, 3 * int((answers == labels).sum())):
                 raise InputError(
                     f"the classes are shifted by one: on {fitting.sum()} of {len(labels)} images, the answer is {cause}"
                 )

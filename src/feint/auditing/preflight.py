@@ -38,11 +38,11 @@ class Baseline:
 
     @property
     def skipped(self) -> Bools:
-        return (self.goals == self.labels) & (self.labels >= 0) & self.threat.targeted  # type: ignore[no-any-return]
+        return np.asarray((self.goals == self.labels) & (self.labels >= 0) & self.threat.targeted)
 
     @property
     def attacked(self) -> Bools:
-        return (self.clean.labels == self.labels) & (self.labels >= 0) & ~self.skipped  # type: ignore[no-any-return]
+        return np.asarray((self.clean.labels == self.labels) & (self.labels >= 0) & ~self.skipped)
 
     @property
     def flat_share(self) -> float | None:

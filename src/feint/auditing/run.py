@@ -132,6 +132,9 @@ class _Run:
             raise
         except ModelError:
             self._journal.note("resume", {"failed": True})
+            # A server that turned the first request away may need other options, such as --upload.
+            if not self._oracle.total and not self._folder.result.exists():
+                self._folder.mark_refused()
             raise
 
     def _attack(self, baseline: Baseline, judge: Judge) -> str:

@@ -65,7 +65,11 @@ def card(result: Result, row: Row, size: Size) -> Card:
             pixels = sampled(result.picture(example.file))
             difference, gain = amplify(original, pixels)
             uri = data_uri(pixels, large=large)
-            change = View("Change", data_uri(difference, large=large, is_change=True), f"amplified ×{gain:.3g}")
+            change = View(
+                "Change",
+                data_uri(difference, large=large, is_change=True),
+                f"{'amplified' if gain >= 1 else 'scaled'} ×{gain:.3g}",
+            )
             numbers["ssim"] = round(float(ssim(original[None], pixels[None])[0]), 4)
             details.insert(1, Detail("Similarity", f"{numbers['ssim']:.3f} (SSIM, which is 1 for equal images)"))
         views.append(View("Example", uri, example_answer(result, example), "broken"))

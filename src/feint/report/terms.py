@@ -94,7 +94,8 @@ def bound(result: Result) -> str:
     if not is_bounded(result):
         return f"{norm}, no bound, " + ("smallest distance" if written == "min" else "first success")
     if threat["norm"] in COUNTED:
-        return f"{norm} {distance(threat['eps'], threat['norm'])}"
+        size = distance(threat["eps"], threat["norm"])
+        return f"a {size} patch" if threat["norm"] == "patch" else size
     if threat["norm"] == "l2":
         return f"{norm} {threat['eps']:g}"
     radius = Threat("linf", threat["eps"]).radius

@@ -35,8 +35,9 @@ def standardised(direction: Floats) -> Floats:
 
 def clipped(values: Floats, low: float, high: float, out: Floats | None = None) -> Floats:
     """`np.clip`, whose checks cost more than its work on one small image."""
-    raised = np.maximum(values, low, out=out)
-    return cast(Floats, np.minimum(raised, high, out=raised))
+    raised: Floats = np.maximum(values, low, out=out)
+    np.minimum(raised, high, out=raised)
+    return raised
 
 
 def to_pixels(points: Point) -> Pixels:

@@ -44,7 +44,8 @@ def measure_reach(arena: Arena, cases: Sequence[Case], directions: Sequence[Floa
         middle = (low + high) / 2
         met = np.array([met for met, _ in ask(radius * np.exp(middle))])
         low, high = np.where(met, low, middle), np.where(met, middle, high)
-    return np.where(high < math.log(_FARTHEST), np.exp(-(low + high) / 2), 0)
+    reaches: Floats = np.where(high < math.log(_FARTHEST), np.exp(-(low + high) / 2), 0)
+    return reaches
 
 
 def queries_per_image(arena: Arena) -> int:
