@@ -33,8 +33,9 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
     prior: Floats = np.zeros(cells, np.float32)
     if first is not None:
         # The change that worked at the last radius is the best guess that there is.
-        np.add.at(prior, (slice(None), rows[:, None], columns), first)
-        prior = _FIRST_WEIGHT * standardised(prior)
+        prior = _FIRST_WEIGHT * standardised(
+            np.eye(cells[1], dtype="f")[rows].T @ first @ np.eye(cells[2], dtype="f")[columns]
+        )
     change, typical = np.zeros_like(case.origin) if first is None else first, 0.0
     while True:
         guess = case.rng.standard_normal(cells, np.float32)
