@@ -196,9 +196,9 @@ def test_the_models_parent_is_found_among_the_backbones_and_can_be_withheld(tmp_
 
     clean = features(images.transpose(0, 3, 1, 2) / 255)
 
-    def attacker(**settings):
+    def attacker(budget=700, **settings):
         settings |= {"backbone": f"{tmp_path / 'parent'},{tmp_path / 'stranger'}", "effort": 0.001}
-        options = {"pool": images[16:], "eps": "1/255", "budget": 700, "attack": "guided", "settings": settings}
+        options = {"pool": images[16:], "eps": "1/255", "budget": budget, "attack": "guided", "settings": settings}
         return feint.audit(lambda batch: (features(batch) - clean.mean(0)) / clean.std(0), images[:16], **options).data
 
     result = attacker()
@@ -207,6 +207,7 @@ def test_the_models_parent_is_found_among_the_backbones_and_can_be_withheld(tmp_
         max(result["surrogates"], key=lambda surrogate: surrogate["weight"])["name"].partition(",")[0]
         == "test_convnext"
     )
+    assert len(attacker(budget=90)["attacker"]["pretrained"]) == 2
     assert attacker(exclude="test_convnext")["attacker"]["pretrained"] == [str(tmp_path / "stranger")]
 
 

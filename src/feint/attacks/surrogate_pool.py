@@ -8,6 +8,7 @@ import numpy as np
 from feint.arena import Arena
 from feint.arithmetic import Arithmetic
 from feint.attacks.cohort import Cohort
+from feint.search import Case
 from feint.search.fingerprint import measure_reach, queries_per_image, stands_out
 from feint.search.prior import GradientPrior
 from feint.search.state import SearchState
@@ -70,12 +71,12 @@ class SurrogatePool:
 
     def _measure(self, cohort: Cohort) -> None:
         """A view that is not shifted shows a shared parent best, since the two networks' strides then line up."""
-        members, public = self.learner.members, {}
+        members, public, cases = self.learner.members, {}, self._trial_cases(cohort)
         if len(members) == 1 and not self.learner.rounds:
             members[0].reach, members[0].shifting = 1e-3, 0.5
             return
         for member in self._unmeasured():
-            reaches = self._trial(cohort, replace(member, shifting=0))
+            reaches = self._trial(cases, replace(member, shifting=0))
             member.reach = float(reaches.mean())
             if (member.kind or "").startswith("public:"):
                 public[member.name.partition(",")[0]] = reaches
@@ -83,22 +84,23 @@ class SurrogatePool:
         if parent := stands_out(public):
             self._arena.disclose(resembles=parent)
         if (best := max(members, key=lambda member: member.reach or 0)).shifting is None:
-            odds = (self._trial(cohort, best).mean() + 1e-3) / ((best.reach or 0) + 1e-3)
+            odds = (self._trial(cases, best).mean() + 1e-3) / ((best.reach or 0) + 1e-3)
             best.shifting = float(odds**_SHIFT_SHARPNESS / (1 + odds**_SHIFT_SHARPNESS))
 
-    def _trial(self, cohort: Cohort, member: Member) -> Floats:
-        """Always on the same images, so that surrogates can be compared from one round to the next."""
-        arena = self._arena
-        dearest = max(other.cost for other in self.learner.members)
-        affordable = min(
-            arena.budget / queries_per_image(arena), self._arithmetic.allowance / (2 * _TRIAL_STEPS * dearest)
+    def _trial_cases(self, cohort: Cohort) -> list[Case]:
+        """Always the same images, so that surrogates can be compared from one round to the next."""
+        arena, each = self._arena, queries_per_image(self._arena)
+        dearest = max(member.cost for member in self.learner.members)
+        affordable = min(arena.budget / each, self._arithmetic.allowance / (2 * _TRIAL_STEPS * dearest))
+        count = min(
+            int(np.clip(_TRIAL_SHARE * affordable, _FEWEST_TRIALS, _MOST_TRIALS)), arena.remaining // (12 * each)
         )
-        count = int(np.clip(_TRIAL_SHARE * affordable, _FEWEST_TRIALS, _MOST_TRIALS))
-        if count * queries_per_image(arena) > arena.remaining / 8:
-            count = arena.remaining // (8 * queries_per_image(arena))
-        if not (cases := [cohort.cases[at] for at in arena.rng("trial").permutation(cohort.images)[:count].tolist()]):
+        return [cohort.cases[image] for image in arena.rng("trial").permutation(cohort.images)[:count].tolist()]
+
+    def _trial(self, cases: list[Case], member: Member) -> Floats:
+        if not cases:
             return np.zeros(1)
-        arena.tick(f"measuring {member.name}")
+        self._arena.tick(f"measuring {member.name}")
         radius = SearchState.first(cases[0]).radius
         directions = self._prior_of([member]).descend(cases, [radius] * len(cases), [-1] * len(cases), _TRIAL_STEPS)
-        return measure_reach(arena, cases, directions, radius)
+        return measure_reach(self._arena, cases, directions, radius)

@@ -54,7 +54,7 @@ def queries_per_image(arena: Arena) -> int:
 
 def stands_out(reaches: dict[str, Floats]) -> str | None:
     """The surrogate that is far ahead of every other, image by image, if there is one."""
-    if len(reaches) < 2:
+    if len(reaches) < 2 or min(map(len, reaches.values())) < 2:
         return None
     best, *others = sorted(reaches, key=lambda name: -reaches[name].mean())
     for other in others:
