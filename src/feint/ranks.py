@@ -148,15 +148,7 @@ def agreed(decide: Callable[[], _Result]) -> _Result:
 
 def alone(decide: Callable[[], _Result]) -> _Result:
     """Like `agreed`, for work that would otherwise be shared: within `decide`, there seems to be one rank."""
-
-    def apart() -> _Result:
-        _own.apart = True
-        try:
-            return decide()
-        finally:
-            _own.apart = False
-
-    return agreed(apart)
+    return agreed(lambda: _apart(decide))
 
 
 def spread(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
@@ -165,11 +157,7 @@ def spread(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Re
         return list(map(work, parts))
     from torch import distributed
 
-    _own.apart = True
-    try:
-        own = _attempt(lambda: list(map(work, parts[_own.rank :: ranks])))
-    finally:
-        _own.apart = False
+    own = _apart(lambda: _attempt(lambda: list(map(work, parts[_own.rank :: ranks]))))
     outcomes: list[Any] = [None] * ranks
     with meeting():
         distributed.all_gather_object(outcomes, _Outcome(own.value, _portable(own.failure)))
@@ -186,6 +174,14 @@ def send_errand(parts: Sequence[Any]) -> list[Any]:
     """On rank 0, `spread` work that the others do not expect, while they wait to hear what is `agreed`."""
     _broadcast(errand := _Errand(parts))
     return errand.run()
+
+
+def _apart(call: Callable[[], _Result]) -> _Result:
+    _own.apart = True
+    try:
+        return call()
+    finally:
+        _own.apart = False
 
 
 def _broadcast(message: Any) -> Any:

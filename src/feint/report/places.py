@@ -23,8 +23,10 @@ class Places(NamedTuple):
 
 def places(result: Result) -> Places | None:
     """The mean original in grey, and redder where more examples change it."""
+    if result.data["threat"]["norm"] not in COUNTED:
+        return None
     found = [(row, example) for row in result.images if (example := outcomes.best_example(result, row))]
-    if result.data["threat"]["norm"] not in COUNTED or not (found := found[:_MOST_EXAMPLES]):
+    if not (found := found[:_MOST_EXAMPLES]):
         return None
     grey = changed = np.zeros(())
     for row, example in found:

@@ -17,13 +17,13 @@ _MOVE_SHARE, _JUMP_SHARE = 0.25, 0.4
 _DOWNHILL_SHARE = 0.6
 
 
-def random_change(case: Case, size: float, slope: Floats | None = None) -> Floats:
-    """`size` pixels, or a patch with that side, in pure colours. A `slope` says which places and colours to favour."""
-    return varied(case, np.zeros_like(case.origin), size, 1, slope)
+def random_change(case: Case, size: float) -> Floats:
+    """`size` pixels, or a patch with that side, in pure colours."""
+    return varied(case, np.zeros_like(case.origin), size, 1)
 
 
 def varied(case: Case, change: Floats, size: float, share: float, slope: Floats | None = None) -> Floats:
-    """A change of `size`, in which about `share` of this one is drawn anew."""
+    """A change of `size`, with about `share` of this one drawn anew. A `slope` favours some places and colours."""
     vary = _other_pixels if case.threat.norm == "l0" else _other_patch
     return case.masked(vary(case, change, max(1, math.floor(size)), share, slope))
 
