@@ -1,6 +1,7 @@
 """The strategies of `auto` that learn surrogates or follow them. torch is loaded only when the first of them runs."""
 
 import math
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,8 @@ from feint.attacks.scheduler import Cost, Quote, Scheduler, Strategy
 from feint.rounds import ROUNDS, queries_for
 from feint.search import Case, Search
 from feint.search.case import standardised
-from feint.search.guided import guided_turn, scattered, squares_turn, step_size, stepped
+from feint.search.credit import Credit
+from feint.search.guided import guided_turn, scattered, sparse_turn, squares_turn, step_size, stepped
 from feint.search.state import SearchState, offer, offer_and_measure
 from feint.threat import Floats, Ints
 
@@ -46,7 +48,7 @@ class Surrogates:
         return self.pool
 
     def step(self, scheduler: Scheduler) -> bool:
-        """One slice, on its own random stream, and then training on the answers that it brought."""
+        """Train on the answers of the last slice, and run the next, on a random stream of its own."""
         if self.pool is None:
             return scheduler.step()
         with self.pool.seeded():
@@ -156,6 +158,10 @@ class Guide(_WithSurrogates):
 
     name = "guided"
 
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
+        super().__init__(cohort, surrogates, generations)
+        self._credits = defaultdict[int, Credit](Credit)
+
     def _turn(self) -> tuple[int, int]:
         """Gradient steps and windows. The dearer a gradient is, the more queries it is used for."""
         price = self._queries_per_gradient()
@@ -182,6 +188,8 @@ class Guide(_WithSurrogates):
             offers = dict(zip(images.tolist(), zip(ways, slopes, strict=True), strict=True))
 
             def turn(case: Case, state: SearchState, offers: dict[int, tuple[Floats, Floats]] = offers) -> Search:
+                if case.threat.sparse:
+                    return sparse_turn(case, state, *offers[case.index], self._credits[case.index])
                 return guided_turn(case, state, *offers[case.index], windows)
 
             cohort.take_turns(images, turn, self.name)

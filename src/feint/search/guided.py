@@ -5,7 +5,9 @@ import math
 import numpy as np
 
 from feint.search.case import Case, Search, length, standardised
+from feint.search.credit import Credit
 from feint.search.evolution import blur
+from feint.search.scores import shows_goal
 from feint.search.sparse import varied
 from feint.search.square import random_window
 from feint.search.state import SearchState, offer, offer_and_measure
@@ -26,17 +28,29 @@ def guided_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats,
     if not state.has_point:
         yield from offer_and_measure(case, state, proposal, 0.1)
         return
-    if case.threat.sparse:
-        for _ in range(_SPARSE_TRIES):
-            change, share = case.steepest(state.direction, state.radius), _log_uniform(case, *_SPARSE_SHARES)
-            yield from offer(case, state, standardised(varied(case, change, math.ceil(state.radius), share, slope)))
-        return
     yield from offer(case, state, proposal)
     for _ in range(windows):
         share = _log_uniform(case, *_WINDOW_SHARES)
         window, part = random_window(case, math.ceil(share * max(case.image.shape[1:]))), np.zeros_like(slope)
         part[window] = slope[window]
         yield from offer(case, state, stepped(state.direction, part, step_size(case)))
+
+
+def sparse_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats, credit: Credit) -> Search:
+    """Draw a part of the pixels or of the patch anew, where `slope` suggests."""
+    if not state.has_point:
+        yield from guided_turn(case, state, proposal, slope, 0)
+        return
+    for _ in range(_SPARSE_TRIES):
+        best, lowest, share = (
+            case.steepest(state.direction, state.radius),
+            state.loss,
+            _log_uniform(case, *_SPARSE_SHARES),
+        )
+        change = varied(case, best, math.ceil(state.radius), share, slope, credit)
+        yield from offer(case, state, standardised(change))
+        if shows_goal(max(state.last_loss, lowest)):
+            credit.update(best, change, state.last_loss - lowest)
 
 
 def squares_turn(case: Case, state: SearchState, slope: Floats, count: int) -> Search:

@@ -5,14 +5,17 @@ import math
 import numpy as np
 
 from feint.search.case import Case, Point, Search
+from feint.search.credit import Credit
 from feint.search.lines import approach
 from feint.search.starts import find_start
 from feint.threat import WHITE, Floats
 
 _BLIND_TRIES = 30
-_FAR_COLOUR = 0.75
+_FAR_COLOUR = 0.9
 _SHARPNESS = 3
-_NEARBY_SHARE, _REACH = 0.6, 2
+_NEARBY_SHARE, _REACH, _SAME_COLOUR = 0.5, 2, 0.6
+_DOUBT = 0.5
+"""The spread of the random factor on each pixel's credit."""
 _MOVE_SHARE, _JUMP_SHARE = 0.25, 0.4
 _DOWNHILL_SHARE = 0.6
 
@@ -22,32 +25,43 @@ def random_change(case: Case, size: float) -> Floats:
     return varied(case, np.zeros_like(case.origin), size, 1)
 
 
-def varied(case: Case, change: Floats, size: float, share: float, slope: Floats | None = None) -> Floats:
-    """A change of `size`, with about `share` of this one drawn anew. A `slope` favours some places and colours."""
-    vary = _other_pixels if case.threat.norm == "l0" else _other_patch
-    return case.masked(vary(case, change, max(1, math.floor(size)), share, slope))
+def varied(
+    case: Case, change: Floats, size: float, share: float, slope: Floats | None = None, credit: Credit | None = None
+) -> Floats:
+    """A change of `size`, with about `share` of this one drawn anew.
+
+    A `slope` favours some places and colours, and `credit` spares the pixels that do most.
+    """
+    size = max(1, math.floor(size))
+    if case.threat.norm == "l0":
+        return case.masked(_other_pixels(case, change, size, share, slope, credit or Credit()))
+    return case.masked(_other_patch(case, change, size, share, slope))
 
 
-def _other_pixels(case: Case, change: Floats, count: int, share: float, slope: Floats | None) -> Floats:
-    flat, origin = change.reshape(len(change), -1).copy(), case.origin.reshape(len(change), -1)
+def _other_pixels(case: Case, change: Floats, count: int, share: float, slope: Floats | None, credit: Credit) -> Floats:
+    rng, flat, origin = case.rng, change.reshape(len(change), -1).copy(), case.origin.reshape(len(change), -1)
     used = np.flatnonzero(flat.any(axis=0))
+    worth = credit.of(used) * rng.lognormal(0, _DOUBT, len(used))
     kept = min(len(used), count - max(1, round(share * count)))
-    chances = _chances(case, slope).ravel()
-    if len(used) and case.rng.random() < _NEARBY_SHARE:
+    chances, neighbours = _chances(case, slope).ravel(), None
+    if len(used) and rng.random() < _NEARBY_SHARE:
         # Pixels that act together lie close together, and a good pixel may be one place or one colour off.
-        rows, columns = np.abs(
-            np.indices(change.shape[1:]).reshape(2, -1, 1) - np.array(np.divmod(used, change.shape[2]))[:, None]
-        )
-        chances = chances * (np.maximum(rows, columns).min(axis=1) <= _REACH)
-    flat[:, case.rng.permutation(used)[kept:]] = 0
+        centres = rng.choice(used, count - kept, p=worth / worth.sum())
+        places = np.indices(change.shape[1:]).reshape(2, -1)
+        distances = np.abs(places[:, :, None] - places[:, None, centres]).max(axis=0)
+        chances, neighbours = chances * (distances.min(axis=1) <= _REACH), centres[distances.argmin(axis=1)]
+    was_bright = origin + flat > WHITE / 2
+    flat[:, used[np.argsort(-worth)[kept:]]] = 0
     chances = chances * ~flat.any(axis=0)
     # The largest of these keys are a weighted sample without replacement.
-    keys = chances / case.rng.standard_exponential(len(chances), np.float32).clip(1e-9)
+    keys = chances / rng.standard_exponential(len(chances), np.float32).clip(1e-9)
     new = np.argsort(-keys)[: min(count - kept, np.count_nonzero(keys))]
-    if slope is None:
-        bright = case.rng.random((len(flat), len(new))) < _FAR_COLOUR + (1 - 2 * _FAR_COLOUR) * origin[:, new] / WHITE
-    else:
+    if slope is not None:
         bright = slope.reshape(flat.shape)[:, new] > 0
+    elif neighbours is not None and rng.random() < _SAME_COLOUR:
+        bright = was_bright[:, neighbours[new]]
+    else:
+        bright = rng.random((len(flat), len(new))) < _FAR_COLOUR + (1 - 2 * _FAR_COLOUR) * origin[:, new] / WHITE
     flat[:, new] = WHITE * bright - origin[:, new]
     return flat.reshape(change.shape)
 
@@ -94,7 +108,7 @@ def _random_corner(case: Case, spans: np.ndarray, slope: Floats | None) -> np.nd
 def _chances(case: Case, slope: Floats | None) -> Floats:
     """Of each pixel to be drawn. Without a slope the middle is favoured, where the subject mostly is."""
     if slope is None:
-        rows, columns = (0.05 + np.hanning(side + 2)[1:-1].astype(np.float32) for side in case.image.shape[1:])
+        rows, columns = (0.05 + np.hanning(side + 2)[1:-1].astype(np.float32) ** 2 for side in case.image.shape[1:])
         return case.masked(np.outer(rows, columns))
     gains = (case.room.corner(slope) * slope).sum(axis=0)
     return case.masked((gains / (gains.max() or 1)) ** _SHARPNESS + np.float32(1e-6))

@@ -5,12 +5,13 @@ import math
 from functools import partial
 
 from feint.search.case import Case, Point, Search
-from feint.search.scores import Climb, follow_scores
+from feint.search.credit import Credit
+from feint.search.scores import Climb, follow_scores, shows_goal
 from feint.search.sparse import random_change, thin_out, varied
 from feint.threat import Floats
 
 _FRESH_STARTS = 4
-_FIRST_SHARE = 0.5
+_FIRST_SHARES = {"l0": 0.3, "patch": 0.5}
 _STEPS_TO_HALVE = 20
 
 
@@ -23,9 +24,12 @@ def sparse_rs(case: Case, warm: Point | None = None) -> Search:
 def _climb(case: Case, radius: float, first: Floats | None) -> Climb:
     """The share that each step draws anew falls as the search goes on."""
     best = random_change(case, radius) if first is None else case.project(case.feasible(first), math.floor(radius))
-    lowest = yield case.within(best, radius)
+    lowest, credit = (yield case.within(best, radius)), Credit()
     for step in itertools.count(0 if first is None else _STEPS_TO_HALVE):
-        share = _FIRST_SHARE / (1 + step / _STEPS_TO_HALVE)
-        change = random_change(case, radius) if step < _FRESH_STARTS else varied(case, best, radius, share)
-        if (value := (yield case.within(change, radius))) <= lowest:
+        share, fresh = _FIRST_SHARES[case.threat.norm] / (1 + step / _STEPS_TO_HALVE), step < _FRESH_STARTS
+        change = random_change(case, radius) if fresh else varied(case, best, radius, share, credit=credit)
+        value = yield case.within(change, radius)
+        if not fresh and shows_goal(max(value, lowest)):
+            credit.update(best, change, value - lowest)
+        if value <= lowest:
             best, lowest = change, value

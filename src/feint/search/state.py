@@ -38,6 +38,8 @@ class SearchState:
     """Of the point, or infinite while the image goes by labels."""
     distance: float = math.inf
     """The least radius at which the goal has been met."""
+    last_loss: float = math.inf
+    """Of the latest probe, if it could be set against the point's."""
     rival: int = -1
     """The class that was last seen to compete with the goal's."""
     streak: int = 0
@@ -67,6 +69,7 @@ class SearchState:
     def learn(self, case: Case, direction: Floats, radius: float, answer: Answers) -> bool:
         """Take in the answer to one probe, and return whether its direction is now the best."""
         self.note_rival(case, answer)
+        self.last_loss = math.inf
         if case.meets(answer):
             if radius > (self.radius if self.scored else max(self.distance, self.radius)):
                 return False
@@ -75,7 +78,7 @@ class SearchState:
             self.radius = max(case.bound or 0.6, radius * (_SCORED_STEP if self._can_score(case, answer) else step))
             return True
         if self._can_score(case, answer) and self._is_at_scoring_radius(case, radius):
-            value = loss(case, answer)
+            self.last_loss = value = loss(case, answer)
             self.ties = self.ties + 1 if value == self.loss else 0
             if self.ties >= _TIE_LIMIT:
                 self.loss = math.inf
@@ -146,18 +149,18 @@ def offer_and_measure(case: Case, state: SearchState, direction: Floats, precisi
 
 def _shorten(case: Case, state: SearchState, precision: float) -> Step[None]:
     direction, high = state.direction, state.distance
-    tried: list[float] = []
+    latest = high
 
     def path(radius: float) -> Pixels:
-        tried.append(radius)
-        return case.along(direction, radius)
+        nonlocal latest
+        return case.along(direction, latest := radius)
 
     search = descend(case, path, high, precision * high, 2 * precision * high)
     probe = next(search, None)
     while probe is not None:
         answer = yield probe
         if case.meets(answer):
-            state.learn(case, direction, tried[-1], answer)
+            state.learn(case, direction, latest, answer)
         try:
             probe = search.send(answer)
         except StopIteration:
