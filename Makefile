@@ -11,7 +11,7 @@ SCALE ?= smoke
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test pytest test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-gate bench-gpu
+.PHONY: install demo lint test pytest test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-harden bench-gate bench-gpu
 
 install: $(VENV)/installed
 
@@ -69,6 +69,9 @@ bench-strength: $(VENV)/peers
 
 bench-speed: $(VENV)/peers
 	$(BIN)/python benchmarks/speed.py --data $(DATA) --models $(MODELS) $(ARGS)
+
+bench-harden: $(VENV)/peers
+	$(BIN)/python benchmarks/hardening.py --data $(DATA) --models $(MODELS) $(ARGS)
 
 bench-gate: install
 	$(BIN)/python -m benchmarks.calibration --data $(DATA) --models $(MODELS) $(ARGS)

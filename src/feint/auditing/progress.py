@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, TextColumn, TimeElapsedColumn
 
 
 class ProgressBar:
@@ -20,18 +20,14 @@ class ProgressBar:
         self._progress.update(self._broken, completed=broken)
 
 
+def display(*columns: ProgressColumn, enabled: bool) -> Progress:
+    console = Console(stderr=True)
+    shown = enabled and (console.is_terminal or console.is_jupyter)
+    return Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=not shown)
+
+
 @contextmanager
 def progress_bar(budget: int, attacked: int, *, enabled: bool) -> Iterator[ProgressBar]:
-    console = Console(stderr=True)
-    with Progress(
-        TextColumn("{task.description}"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[activity]}", markup=False),
-        console=console,
-        transient=True,
-        refresh_per_second=4,
-        disable=not (enabled and (console.is_terminal or console.is_jupyter)),
-    ) as progress:
+    name, activity = TextColumn("{task.description}"), TextColumn("{task.fields[activity]}", markup=False)
+    with display(name, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), activity, enabled=enabled) as progress:
         yield ProgressBar(progress, budget, attacked)

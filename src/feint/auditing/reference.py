@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from feint.auditing.plan import Plan
 from feint.auditing.preflight import Baseline
+from feint.auditing.progress import display
 from feint.errors import FeintError, OutOfTime
 from feint.oracle import OutputReader
 from feint.runs import RunFolder, picture_name, write_pngs
@@ -45,10 +45,8 @@ def take_reference(
     if not findings.next_stage(attacked, broken) or time.monotonic() >= plan.deadline:
         return
     keeper, findings.absent = _Keeper(findings, folder, plan), None
-    console = Console(stderr=True)
-    shown = plan.progress and (console.is_terminal or console.is_jupyter)
     columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
-    with Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=not shown) as progress:
+    with display(*columns, enabled=plan.progress) as progress:
         task = progress.add_task("white-box reference")
 
         def tick() -> None:

@@ -3,8 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,11 @@ from typing import Any, cast
 import filelock
 import numpy as np
 import safetensors.torch
-from rich.console import Console
-from rich.progress import Progress as Bar
+import xxhash
 
 from feint import ranks
 from feint.auditing.api import audit
+from feint.auditing.progress import display
 from feint.errors import InputError, OutOfTime
 from feint.hardening.export import exported, with_new_weights
 from feint.hardening.training import AdversarialTraining, Labelled, Progress
@@ -172,7 +171,7 @@ class Job:
         training = AdversarialTraining(
             module, Threat.parse(recipe.norm, recipe.eps), trained, held_back, store, **settings
         )
-        with self._bar() as bar:
+        with display(enabled=self.progress and not ranks.rank()) as bar:
             task = bar.add_task("training", total=1)
 
             def tick(progress: Progress) -> None:
@@ -184,13 +183,6 @@ class Job:
                     raise OutOfTime
 
             training.run(tick)
-
-    @contextmanager
-    def _bar(self) -> Iterator[Bar]:
-        console = Console(stderr=True)
-        shown = self.progress and not ranks.rank() and (console.is_terminal or console.is_jupyter)
-        with Bar(console=console, transient=True, refresh_per_second=4, disable=not shown) as bar:
-            yield bar
 
     def _as_onnx(self, target: OnnxTarget | TorchTarget, module: Surrogate, shape: Shape) -> bytes:
         if isinstance(target, OnnxTarget):
@@ -237,7 +229,7 @@ def _labelled(images: ImageSet, fewest: int) -> ImageSet:
 
 def _split(images: ImageSet, seed: int, *, own_audit: bool) -> list[Ints]:
     """The rows to audit, to hold back and to train on. No copy of an audited image is trained on."""
-    _, groups = np.unique([hash(image.tobytes()) for image in images.pixels], return_inverse=True)
+    _, groups = np.unique([xxhash.xxh3_64_hexdigest(image.tobytes()) for image in images.pixels], return_inverse=True)
     firsts = np.sort(np.unique(groups, return_index=True)[1])
     audited, held = (int(np.clip(share * len(firsts), fewest, most)) for fewest, share, most in (_AUDITED, _HELD_BACK))
     kept = np.random.default_rng(seed).permutation(firsts)[: own_audit * audited + held]

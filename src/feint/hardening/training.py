@@ -1,6 +1,7 @@
 """Adversarial training (Madry et al., 2018), with as few attack steps as the model allows."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
@@ -19,18 +20,19 @@ from feint.surrogates.cost import multiplications
 from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.sharing import across_ranks, in_batches
 from feint.surrogates.tensors import load_weights, seeded, to_tensor, weights_of
-from feint.surrogates.training import ACCELERATOR_FACTOR, Trainer, match_labels, one_cycle
-from feint.threat import Ints, Pixels, Threat
+from feint.surrogates.training import Trainer, affordable_samples, match_labels, one_cycle
+from feint.threat import WHITE, Ints, Pixels, Threat
+from feint.whitebox.soft_gradients import softened_at
 
-_ARITHMETIC = 1.5e14
+_ARITHMETIC = 9e13
 _MOST_EPOCHS = 30
-_FEWEST_BATCH, _MOST_BATCH, _USUAL_UPDATES = 16, 128, 1000
-_RATE = 0.006
-_SHIFT = 1 / 12
+_FEWEST_BATCH, _MOST_BATCH, _USUAL_UPDATES = 16, 128, 3000
+_RATE, _RATE_GROWTH = 0.018, 0.3
+"""The learning rate at a bound of 1, and its power of the bound: a wider one needs weights that move further."""
 _WARM_UP = 0.15
 """The share of training over which the bound grows to its full size."""
-_STEPS = (1, 3, 6, 10)
-_CHECK_STEPS = 10
+_CHECK_STEPS = 12
+"""They start with soft gradients, since a network can learn to hide from exact ones."""
 _CHECKS_SHARE, _FEWEST_CHECKS, _MOST_CHECKS = 0.06, 3, 20
 _TOO_WEAK, _COLLAPSED = 0.045, 0.2
 """By how much held-back images may fare better under the training attack than under a full one."""
@@ -60,6 +62,8 @@ class AdversarialTraining:
     better, the network has overfitted catastrophically, and goes back to its last check.
     """
 
+    step_counts: tuple[int, ...] = (1, 3, 6, 10)
+
     def __init__(
         self,
         network: nn.Module,
@@ -76,11 +80,13 @@ class AdversarialTraining:
         self._store, self._clean_share, self._seed = store, clean_share, seed
         self._device = next(network.parameters()).device
         cost = multiplications(network, training.pixels.shape[1:], self._device, per_value=PER_ACTIVATION)
-        affordable = _ARITHMETIC * (1 if self._device.type == "cpu" else ACCELERATOR_FACTOR) / cost
+        affordable = 3 * affordable_samples(_ARITHMETIC, cost, self._device)
         self._passes = effort * min(affordable, _MOST_EPOCHS * len(training.pixels) * self._passes_for(1))
         self._batch = int(np.clip(self._passes / self._passes_for(1) / _USUAL_UPDATES, _FEWEST_BATCH, _MOST_BATCH))
         checks = _CHECKS_SHARE * self._passes / (2 * _CHECK_STEPS * len(held_back.pixels))
         self._checks = int(np.clip(checks, _FEWEST_CHECKS, _MOST_CHECKS))
+        each_value = threat.radius / threat.size(np.full(training.pixels.shape[1:], WHITE, np.float32))
+        self._rate = _RATE * float(each_value) ** _RATE_GROWTH
         self._mirrored = self._ignores_mirroring()
         self.progress = Progress()
         if saved := ranks.agreed(partial(store.load, "training")):
@@ -96,13 +102,17 @@ class AdversarialTraining:
                 while len(progress.checks) < self._checks:
                     before = {name: weight.copy() for name, weight in weights_of(self._network).items()}
                     while progress.share < (len(progress.checks) + 1) / self._checks:
-                        trainer.step(self._draw(), match_labels, _RATE * max(0, one_cycle(progress.share + 1e-3)))
-                        progress.share += self._batch * self._passes_for(_STEPS[progress.level]) / self._passes
+                        self._update(trainer, max(0, one_cycle(progress.share + 1e-3)))
+                        progress.share += self._batch * self._passes_for(self._steps) / self._passes
                         tick(progress)
                     self._check(before)
                     self._save()
             finally:
                 self._save()
+
+    @property
+    def _steps(self) -> int:
+        return self.step_counts[self.progress.level]
 
     def _passes_for(self, steps: int) -> float:
         """The cost of one sample, in forward passes."""
@@ -111,29 +121,39 @@ class AdversarialTraining:
     def _draw(self) -> Samples:
         rows = torch.randint(len(self._training.pixels), (self._batch,)).numpy()
         parts = to_tensor(self._training.pixels[rows], self._device).chunk(8)
-        images = torch.cat([shift(mirror(part) if self._mirrored else part, _SHIFT) for part in parts])
-        samples = Samples(images, torch.from_numpy(self._training.columns[rows]).to(self._device), None)
+        images = torch.cat([shift(mirror(part) if self._mirrored else part) for part in parts])
+        return Samples(images, torch.from_numpy(self._training.columns[rows]).to(self._device), None)
+
+    def _update(self, trainer: Trainer, share_of_rate: float) -> None:
+        trainer.step(self._attacked(self._draw()), match_labels, self._rate * share_of_rate)
+
+    def _attacked(self, samples: Samples) -> Samples:
+        images = samples.images
         # Ranks take consecutive rows, so each must attack the rows that it will train on.
         attacked = slice(None) if ranks.count() > 1 else slice(round(self._clean_share * self._batch), None)
         examples = images.clone()
-        examples[attacked] = self._attack(images[attacked], samples.labels[attacked], _STEPS[self.progress.level])
+        examples[attacked] = self._attack(images[attacked], samples.labels[attacked], self._steps)
         clean = torch.arange(self._batch, device=self._device) < round(self._clean_share * self._batch)
         return replace(samples, images=torch.where(clean[:, None, None, None], images, examples))
 
-    def _attack(self, images: Tensor, labels: Tensor, steps: int) -> Tensor:
+    def _attack(self, images: Tensor, labels: Tensor, steps: int, *, soft: bool = False) -> Tensor:
         ball = Ball.of(self._threat, images)
         ball = replace(ball, radius=ball.radius * min(1, self.progress.share / _WARM_UP))
         objective = Objective(Ensemble([_OwnRows(self._network)], [""], self._device), labels, targeted=False)
         step = SteepestStep(ball, lambda _: min(1.25, 2.5 / steps))
-        return descend(ball.sample(torch.randn_like(images)), objective.gradient, step, ball.project, steps)
+        numbers = iter(range(steps))
+
+        def gradient(points: Tensor) -> Tensor:
+            with softened_at(next(numbers) / steps) if soft else nullcontext():
+                return objective.gradient(points)
+
+        return descend(ball.sample(torch.randn_like(images)), gradient, step, ball.project, steps)
 
     def _check(self, before: Arrays) -> None:
         progress = self.progress
-        clean, trained, robust = map(self._accuracy, (0, _STEPS[progress.level], _CHECK_STEPS))
-        progress.checks.append(
-            {"share": progress.share, "steps": _STEPS[progress.level], "clean": clean, "robust": robust}
-        )
-        if trained - robust > _TOO_WEAK and progress.level + 1 < len(_STEPS):
+        clean, trained, robust = map(self._accuracy, (0, self._steps, _CHECK_STEPS))
+        progress.checks.append({"share": progress.share, "steps": self._steps, "clean": clean, "robust": robust})
+        if trained - robust > _TOO_WEAK and progress.level + 1 < len(self.step_counts):
             progress.level += 1
             if trained - robust > _COLLAPSED:
                 load_weights(self._network, before)
@@ -145,7 +165,7 @@ class AdversarialTraining:
 
         def right(rows: slice) -> int:
             images, labels = view(to_tensor(pixels[rows], self._device)), columns[rows].to(self._device)
-            images = self._attack(images, labels, steps) if steps else images
+            images = self._attack(images, labels, steps, soft=steps == _CHECK_STEPS) if steps else images
             with torch.no_grad():
                 return int((self._network(images).argmax(1) == labels).sum())
 

@@ -18,10 +18,9 @@ from feint.surrogates.tensors import batch_size, to_pixels
 from feint.threat import Ints, Pixels, Threat
 from feint.whitebox.findings import Findings
 from feint.whitebox.replica import Replica
-from feint.whitebox.soft_gradients import SoftGradients
+from feint.whitebox.soft_gradients import softened_at
 from feint.whitebox.stages import CLOSEST, Stage
 
-_FIRST_SOFTNESS, _LEAST_SOFTNESS = 0.5, 0.01
 _DECISIVE_GAP = -1e-4
 """Nearer to the boundary, an example might not survive the rounding of another batch or machine."""
 _FIRST_SHRINK, _LAST_SHRINK = 0.2, 0.002
@@ -116,7 +115,7 @@ class Descent:
         points, gradient = self._ball.round(points), torch.zeros_like(points)
         gaps = torch.full_like(self._gaps, torch.inf)
         for rows in self._live.split(batch_size(points.shape[1:], points.device)):
-            gradient[rows], gaps[rows] = self._evaluate(rows, points[rows], _FIRST_SOFTNESS * (1 - progress) ** 4)
+            gradient[rows], gaps[rows] = self._evaluate(rows, points[rows], progress)
         fooling = gaps < _DECISIVE_GAP
         if self._bounded:
             self._offer(fooling, points)
@@ -125,10 +124,10 @@ class Descent:
             self._adapt_radius(fooling.view_as(self._radius), _annealed(_FIRST_SHRINK, _LAST_SHRINK, progress))
         return gradient.nan_to_num_()
 
-    def _evaluate(self, rows: Tensor, points: Tensor, softness: float) -> tuple[Tensor, Tensor]:
+    def _evaluate(self, rows: Tensor, points: Tensor, progress: float) -> tuple[Tensor, Tensor]:
         """The gradient of the rows' losses, and the share of their clean margins that is left."""
         goals, rivals = self._goals[rows], self._rivals[rows]
-        with SoftGradients(softness) if self._stage.soft and softness > _LEAST_SOFTNESS else nullcontext():
+        with softened_at(progress) if self._stage.soft else nullcontext():
             logits = self._problem.replica.module(points.requires_grad_())
         losses = torch.where(rivals == goals, log_odds(logits, goals, self._targeted), lead_over(logits, goals, rivals))
         (gradient,) = torch.autograd.grad(losses.sum(), points)

@@ -5,6 +5,7 @@ behind them. AutoAttack finds those examples with thousands of random queries; t
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from feint.targets.onnx_operators.arithmetic import straight_through
+
+_FIRST_WIDTH, _LEAST_WIDTH = 0.5, 0.01
 
 
 class _SoftRelu(torch.autograd.Function):
@@ -54,3 +57,9 @@ class SoftGradients(TorchFunctionMode):
         if name == "relu_" or named.get("inplace"):
             return given[0].copy_(_SoftRelu.apply(given[0].clone(), self._width))
         return _SoftRelu.apply(given[0], self._width)
+
+
+def softened_at(progress: float) -> AbstractContextManager[Any]:
+    """Soft gradients for a descent that is this share of the way through. They sharpen to the exact ones."""
+    width = _FIRST_WIDTH * (1 - progress) ** 4
+    return SoftGradients(width) if width > _LEAST_WIDTH else nullcontext()
