@@ -1,5 +1,6 @@
 """The driver: even shares, slices, replay, cohorts and searches that run dry."""
 
+import threading
 from dataclasses import dataclass
 from itertools import count
 
@@ -10,6 +11,7 @@ from toys import Toy
 import feint
 from feint.attacks import Attack
 from feint.search import Driver, driver
+from feint.search.rays import rays
 from feint.targets import Target
 
 
@@ -147,3 +149,79 @@ def test_a_replay_longer_than_the_limit_on_repeats_goes_on(tmp_path):
     run(drive(harmless), images=1, budget=2 * driver.REPEAT_LIMIT, out=tmp_path / "run")
     extended = run(drive(harmless), images=1, budget=3 * driver.REPEAT_LIMIT, out=tmp_path / "run")
     assert charges(extended)[0] > 2.5 * driver.REPEAT_LIMIT
+
+
+@dataclass(frozen=True)
+class Beside(Scripted):
+    runs_beside_the_model = True
+
+
+def run_beside(script, model=None, images=6, **options):
+    pixels, labels = Toy().images(images)
+    return feint.audit(model or Toy(), pixels, labels, attack=Beside(script), eps="2/255", progress=False, **options)
+
+
+def test_the_model_answers_on_the_callers_thread_while_searches_step():
+    stepping, answering, threads, toy = threading.Event(), threading.Event(), set(), Toy()
+
+    def model(batch):
+        threads.add(threading.get_ident())
+        if len(batch) == 3 and next(halves) == 1:
+            answering.set()
+            assert stepping.wait(20)
+        return toy(batch)
+
+    def search(case):
+        yield case.origin + 1
+        assert answering.wait(20)
+        stepping.set()
+        yield from harmless(case)
+
+    halves = count()
+    result = run_beside(drive(search), model, budget=30)
+    assert stepping.is_set()
+    assert threads == {threading.get_ident()}
+    assert result.queries["uncertain"] == 0
+
+
+@pytest.mark.parametrize("batch_size", [1, 2, 256])
+def test_taking_turns_changes_no_outcome(batch_size):
+    options = {"images": 7, "budget": 300, "batch_size": batch_size}
+    assert outcome(run_beside(drive(rays), **options)) == outcome(run(drive(rays), **options))
+
+
+def test_an_image_in_two_submitted_batches_is_paid_for_once():
+    def script(arena):
+        before, probes = arena.spent, arena.images ^ 1
+        first, second = arena.submit(probes[:4]), arena.submit(probes[2:])
+        assert arena.spent == before + 6
+        assert np.array_equal(second().scores[:2], first().scores[2:])
+
+    assert run_beside(script, budget=100).queries["by_stage"]["search"] == 6
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, KeyboardInterrupt])
+def test_what_waits_behind_a_failed_call_is_neither_sent_nor_charged(failure, tmp_path):
+    toy, sent = Toy(), []
+
+    def model(batch):
+        sent.append(len(batch))
+        if sum(sent) > 40:
+            raise failure
+        return toy(batch)
+
+    with pytest.raises((feint.ModelError, KeyboardInterrupt)):
+        run_beside(drive(harmless), model, budget=200, out=tmp_path / "run")
+    queries = feint.Result.load(tmp_path / "run").queries
+    assert (queries["total"], queries["uncertain"]) == (sum(sent), sent[-1])
+
+
+def test_a_batch_that_is_never_collected_leaves_the_count_exact():
+    toy, sent = Toy(), []
+
+    def script(arena):
+        for change in (1, 2, 3):
+            arena.submit(arena.images ^ change)
+
+    result = run_beside(script, lambda batch: sent.append(len(batch)) or toy(batch), budget=100)
+    assert (result.queries["total"], result.queries["uncertain"]) == (sum(sent), 0)

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 class QueryService(Protocol):
     """The audit's side of the arena, behind which the model, the meter and the judge stay."""
 
-    def ask(self, pixels: Pixels, owners: Ints | None, stage: str) -> Answers: ...
+    def submit(self, pixels: Pixels, owners: Ints | None, stage: str) -> int: ...
+    def collect(self, ticket: int) -> Answers: ...
+    def concurrent(self) -> bool: ...
     def spent(self) -> int: ...
     def remaining(self) -> int: ...
     def charges(self) -> Ints: ...
@@ -64,9 +66,23 @@ class Arena:
 
         When the budget or the time runs out, this ends the attack by raising.
         """
-        answers = self._service.ask(pixels, owners, stage)
-        self._watcher(pixels, answers)
-        return answers
+        return self.submit(pixels, owners, stage)()
+
+    def submit(self, pixels: Pixels, owners: Ints | None = None, stage: str = "search") -> Callable[[], Answers]:
+        """`ask` in two halves: what is returned collects the answers. Leave `pixels` as they are until then."""
+        ticket = self._service.submit(pixels, owners, stage)
+
+        def collect() -> Answers:
+            answers = self._service.collect(ticket)
+            self._watcher(pixels, answers)
+            return answers
+
+        return collect
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether the model works on a submitted batch while the attack prepares the next."""
+        return self._service.concurrent()
 
     def watched_by(self, watcher: Callable[[Pixels, Answers], None]) -> "Arena":
         """The same arena, but with every query and its answer also shown to `watcher`."""

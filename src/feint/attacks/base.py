@@ -37,6 +37,8 @@ class Attack(ABC):
     needs: ClassVar[Needs] = Needs()
     crafting_settings: ClassVar[tuple[str, ...]] = ()
     """The settings that `feint craft` may change after training."""
+    runs_beside_the_model: ClassVar[bool] = False
+    """Whether `run` may be called on another thread, so that a local model can answer what it has submitted."""
 
     @abstractmethod
     def run(self, arena: Arena) -> None:

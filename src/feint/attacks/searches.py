@@ -23,6 +23,8 @@ from feint.search.square import square
 class _SearchAttack(Attack):
     """An attack that runs one search for each image, and resumes by replay."""
 
+    runs_beside_the_model = True
+
     def __post_init__(self) -> None:
         for setting, value in self.settings().items():
             if value is not None and value <= 0:

@@ -7,10 +7,12 @@ import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from feint import ranks
 from feint.answers import INVALID, Answers
 from feint.arena import Arena
 from feint.auditing import resolution
@@ -98,7 +100,7 @@ class _Run:
                     found = resolution.find_view(
                         copies.photos, lambda pixels: oracle.ask(pixels, np.full(len(pixels), NOBODY), resolution.STAGE)
                     )
-            journal.note("view", {"steps": str(found or copies.view), "found": bool(found)})
+            journal.note("view", {"steps": str(found or copies.view)})
         view = Pipeline.parse(journal.notes("view")["steps"])
         return plan if view == copies.view else plan.seen_through(view)
 
@@ -173,7 +175,9 @@ class _Run:
         self._oracle.deadline = self._plan.deadline
         try:
             if len(arena.unsolved()) and arena.remaining:
-                attack_together(self._plan.attack, arena)
+                attack = self._plan.attack
+                beside = attack.runs_beside_the_model and ranks.count() == 1
+                self._oracle.run(partial(attack_together, attack, arena), beside_the_model=beside)
             stopped = "done" if arena.remaining or not len(arena.unsolved()) else "budget"
         except FoundRandom:
             raise

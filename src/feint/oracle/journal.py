@@ -67,13 +67,13 @@ class Success(NamedTuple):
 
 
 class Journal:
-    """A write outside `transaction()` is on disk when it returns."""
+    """A write outside `transaction()` is on disk when it returns. Only one thread at a time may use it."""
 
     def __init__(self, path: Path, *, existing: bool = False) -> None:
         """An `existing` journal must be whole: SQLite would take a missing or empty file for a new one."""
         if existing and not (path.is_file() and path.stat().st_size):
             raise DamagedJournal("it is missing or empty")
-        self._db = sqlite3.connect(path, isolation_level=None)
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         try:
             self._db.executescript(_SETTINGS)
             if existing:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feint.answers import Answers
 from feint.errors import OutOfTime
+from feint.images.photos import RealPath
 from feint.oracle.journal import Journal, StoredAnswer
 from feint.oracle.outputs import OutputReader
 from feint.threat import Ints, Pixels
@@ -30,21 +31,31 @@ class PendingBatch:
         owners: Ints,
         digests: list[bytes],
         stage: str,
+        path: RealPath,
         journal: Journal,
         reader: OutputReader,
         on_answers: OnAnswers,
     ) -> None:
         self.pixels, self.owners, self.stage = pixels, owners, stage
-        self._digests, self._journal, self._reader, self._on_answers = digests, journal, reader, on_answers
+        self.path = path
+        self.failure: BaseException | None = None
+        """Why it was called off."""
+        self._received = 0
+        self.digests, self._journal, self._reader, self._on_answers = digests, journal, reader, on_answers
         self._parts: dict[int, Answers] = {}
         self._waiting: list[tuple[slice, NDArray[Any], bool]] = []
+
+    @property
+    def complete(self) -> bool:
+        return self._received == len(self.pixels)
 
     def receive(self, rows: slice, output: NDArray[Any], *, answered: bool = True) -> None:
         """Record the model's output, once the kind of output is clear. A server's refusal is not `answered`."""
         self._reader.check(output, rows.stop - rows.start)
-        self._waiting.append((rows, output.copy(), answered))
+        self._waiting.append((rows, output, answered))
         if not self._reader.in_doubt(output) or sum(len(part[1]) for part in self._waiting) >= _ENOUGH_TO_SETTLE:
             self._record(last=False)
+        self._received += rows.stop - rows.start
 
     def close(self) -> None:
         """Record what is still waiting."""
@@ -68,7 +79,7 @@ class PendingBatch:
             answers = reader.read(output, len(output))
             # The next reservation flushes this too, so a batch waits for the disk only once.
             with journal.transaction(flush=False):
-                journal.keep_answers(encode(self._digests[rows], answers))
+                journal.keep_answers(encode(self.digests[rows], answers))
                 journal.count(self.stage, answered=len(answers) * answered)
                 self._on_answers(self.pixels[rows], self.owners[rows], answers, self.stage)
             self._parts[rows.start] = answers

@@ -1,8 +1,11 @@
 """Runs one search for each of many images, in lockstep, so that their probes fill batches."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -17,6 +20,7 @@ COHORT_VALUES = 2**24
 """The pixel values of all the images whose searches are in memory at once: 111 colour images at 224 px."""
 REPEAT_LIMIT = 300
 """A search that repeats its own probes this many times in a row has nothing left to ask."""
+_LARGEST_GROUP = 256
 _FORGET_AFTER = 100_000
 """Paid queries after which searches forget their probes. One that only repeats itself is soon noticed again."""
 
@@ -98,26 +102,38 @@ class Driver:
             self._queue.extend(map(self._begin, self._open(cohort).tolist()))
             self._loaded = cohort
         self._queue = deque(self._still_going(list(self._queue)))
-        while self._queue and (left := limit - self._arena.spent) > 0:
-            turn = self._ask([self._queue.popleft() for _ in range(min(left, len(self._queue)))])
+        # Two groups take turns in a fixed order: the model answers one while the other works out its next probes.
+        groups, largest = (2, _LARGEST_GROUP) if self._arena.concurrent else (1, len(self._queue))
+        submitted: deque[_Submitted] = deque()
+        while True:
+            while len(submitted) < groups and self._queue and (left := limit - self._arena.spent) > 0:
+                going = len(self._queue) + sum(len(group.runners) for group in submitted)
+                size = min(left, len(self._queue), largest, math.ceil(going / groups))
+                submitted.append(self._submit([self._queue.popleft() for _ in range(size)]))
+            if not submitted:
+                return
+            turn = self._collect(submitted.popleft())
             # A repeat is free, so it does not use up the search's turn.
             repeating = turn
             while (repeating := [runner for runner in repeating if runner.repeats]) and self._arena.spent < limit:
-                repeating = self._ask(repeating)
+                repeating = self._collect(self._submit(repeating))
             self._queue.extend(self._still_going(turn))
             if self._arena.spent - self._forgot_at >= _FORGET_AFTER:
                 self._forgot_at = self._arena.spent
-                for runner in self._queue:
+                for runner in chain(self._queue, *(group.runners for group in submitted)):
                     runner.seen.clear()
 
     def _begin(self, image: int) -> "_Runner":
         case = case_of(self._arena, image, self._arena.rng(self._name, image), self._dither)
         return _Runner(image, single_probes(case, self._make_search(case)))
 
-    def _ask(self, runners: list["_Runner"]) -> list["_Runner"]:
+    def _submit(self, runners: list["_Runner"]) -> "_Submitted":
+        owners, probes = np.array([runner.image for runner in runners]), [runner.probe for runner in runners]
+        return _Submitted(runners, self._arena.submit(np.array(probes), owners, self._stage))
+
+    def _collect(self, group: "_Submitted") -> list["_Runner"]:
         """Answer one probe of each search, and return those that go on."""
-        owners = np.array([runner.image for runner in runners])
-        answers = self._arena.ask(np.stack([runner.probe for runner in runners]), owners, self._stage)
+        runners, answers = group.runners, group.collect()
         for row, runner in enumerate(runners):
             runner.take(answers[row : row + 1])
         return self._still_going(runners)
@@ -126,6 +142,11 @@ class Driver:
         self._ended[[runner.image for runner in runners if runner.ended]] = True
         going = self._open_flags()
         return [runner for runner in runners if going[runner.image]]
+
+
+class _Submitted(NamedTuple):
+    runners: list["_Runner"]
+    collect: Callable[[], Answers]
 
 
 class _Runner:

@@ -1,9 +1,10 @@
 """All that lies between an attack and the oracle."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ from feint.threat import Bools, Floats, Ints, Pixels
 
 ShowProgress = Callable[[str | None, int, int], None]
 """Takes the activity, the queries spent and the images broken."""
+
+
+class _Submission(NamedTuple):
+    pixels: Pixels
+    owners: Ints
+    stage: str
+    collect: Callable[[], Answers]
+    paid: bool
 
 
 class QueryService:
@@ -47,6 +56,9 @@ class QueryService:
         self._health = HealthMonitor(oracle, journal, store, known, allowance, judge.threat.minimise)
         self._fault: ModelFault | None = None
         self._put_off = math.inf
+        self._tickets = itertools.count()
+        self._submissions: dict[int, _Submission] = {}
+        self._refuted: Refuted = {}
 
     def open(self) -> None:
         """Before the attack: see whether the model is random, and whether it outlasted the clean images."""
@@ -74,26 +86,38 @@ class QueryService:
             self._check_health("last")
         return refuted
 
-    def ask(self, pixels: Pixels, owners: Ints | None, stage: str) -> Answers:
+    def concurrent(self) -> bool:
+        return self._oracle.concurrent
+
+    def submit(self, pixels: Pixels, owners: Ints | None, stage: str) -> int:
+        """Returns a ticket for `collect`, which is a plain number so that other ranks can hold it."""
         if self._fault:  # the attack caught it
             raise self._fault
-        owners = self._checked_owners(pixels, owners)
-        total, accepted = self._oracle.total, self._judge.accepted
-        answers = self._oracle.ask(pixels, owners, stage, on_answers=self._judge.consider)
-        if self._oracle.total > total and (occasion := self._health.due(answers, self._judge.accepted - accepted)):
+        owners, before = self._checked_owners(pixels, owners), self._oracle.submitted
+        collect = self._oracle.submit(pixels, owners, stage, on_answers=self._judge.consider)
+        ticket = next(self._tickets)
+        self._submissions[ticket] = _Submission(pixels, owners, stage, collect, self._oracle.submitted > before)
+        return ticket
+
+    def collect(self, ticket: int) -> Answers:
+        (pixels, owners, stage, collect, paid), accepted = self._submissions.pop(ticket), self._judge.accepted
+        answers = collect()
+        if paid and (occasion := self._health.due(answers, self._judge.accepted - accepted)):
             self._check_health(occasion)
         # An attack that took a fluke for a success would give the image up.
-        for image, (example, dissent) in self.review().items():
+        self._refuted |= self.review()
+        for image in self._refuted.keys() & owners.tolist() if self._refuted else ():
+            example, dissent = self._refuted.pop(image)
             rows = [row for row in np.flatnonzero(owners == image) if np.array_equal(pixels[row], example)]
             answers.labels[rows] = dissent.labels
             if answers.scores is not None:
                 answers.scores[rows] = dissent.scores
-        self.tick(stage, progressed=self._oracle.total > total)
+        self.tick(stage, progressed=paid)
         return answers
 
     def spent(self) -> int:
         """Without the checks, which are paid from what `remaining` already leaves out."""
-        return self._oracle.total - self._confirmer.spent - self._health.spent
+        return self._oracle.submitted - self._confirmer.spent - self._health.spent
 
     def remaining(self) -> int:
         return self._oracle.remaining

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feint.errors import BudgetSpent, FeintError, InputError, ModelError, OutOfTime, Stop
-from feint.images.photos import RealPath
 from feint.oracle.journal import Journal
 from feint.oracle.ledger import Ledger
 from feint.oracle.pending import PendingBatch
@@ -36,6 +35,7 @@ class _CalledOff(Exception):
 
 @dataclass(frozen=True, eq=False)
 class _Request:
+    batch: PendingBatch
     rows: slice
     failures: int = 0
     again: bool = False
@@ -48,7 +48,7 @@ class _Request:
         return [replace(self, rows=slice(first, min(stop, first + size))) for first in range(start, stop, size)]
 
 
-class Dispatcher:
+class ServerDispatcher:
     """Threads only send and wait. The journal is written by the caller's thread alone."""
 
     def __init__(self, target: Remote, ledger: Ledger, journal: Journal) -> None:
@@ -57,34 +57,53 @@ class Dispatcher:
         self._connections = threading.Semaphore(target.server.concurrency)
         self._largest_answered = self._refusals = 0
         self._called_off = threading.Event()
-
-    def dispatch(self, batch: PendingBatch, path: RealPath, deadline: float) -> None:
-        if not (count := len(batch.pixels)):
-            return
-        self._batch, self._path = batch, path
-        self._waiting = deque(_Request(slice(0, count)).cut(self._limiter.share(count)))
+        self._waiting: deque[_Request] = deque()
         self._flying: set[_Request] = set()
         self._landed: queue.SimpleQueue[tuple[_Request, Outcome]] = queue.SimpleQueue()
+
+    @property
+    def concurrent(self) -> bool:
+        """Where requests are rationed, smaller batches would only need more of them."""
+        return not self._target.server.rate
+
+    @property
+    def unreserved(self) -> int:
+        return sum(map(len, self._waiting))
+
+    def submit(self, batch: PendingBatch) -> None:
+        if count := len(batch.pixels):
+            self._waiting.extend(_Request(batch, slice(0, count)).cut(self._limiter.share(count)))
+            self._top_up()
+
+    def wait_for(self, batch: PendingBatch, deadline: float) -> None:
+        while not batch.complete:
+            self._step(deadline)
+        self._top_up()
+
+    def call_off(self, cause: BaseException | None) -> None:
+        """Keep the answers that are already on their way, and release what has not been sent."""
+        self._called_off.set()
+        patience = math.inf if cause is None or isinstance(cause, FeintError | Stop) else _GRACE_SECONDS
+        until = time.monotonic() + min(patience, 3 * self._target.server.timeout)
         try:
-            while self._waiting or self._flying:
-                self._step(deadline)
-        except (FeintError, Stop):
-            self._gather(math.inf)
-            raise
-        except KeyboardInterrupt:
-            self._journal.recover()
-            self._gather(_GRACE_SECONDS)
-            raise
+            with suppress(queue.Empty):
+                while self._flying:
+                    landing = self._landed.get(timeout=max(0, until - time.monotonic()))
+                    with suppress(FeintError):
+                        self._account(*landing)
         finally:
-            self._called_off.set()
+            self._waiting, self._flying, self._landed = deque(), set(), queue.SimpleQueue()
+
+    def _top_up(self) -> None:
+        if self._wants_more() and not self._limiter.wait:
+            self._launch()
 
     def _step(self, deadline: float) -> None:
         if self._waiting and time.monotonic() > deadline:
             raise OutOfTime
         if not self._flying and not self._ledger.remaining:
             raise BudgetSpent
-        if self._wants_more() and not self._limiter.wait:
-            self._launch()
+        self._top_up()
         timeout = max(0, min(self._limiter.wait, deadline - time.monotonic())) if self._wants_more() else None
         with suppress(queue.Empty):
             self._land(*self._landed.get(timeout=timeout))
@@ -115,8 +134,8 @@ class Dispatcher:
                 while self._could_launch() and not self._limiter.wait:
                     request, *rest = self._waiting.popleft().cut(min(self._target.batch_size, self._ledger.remaining))
                     self._waiting.extendleft(reversed(rest))
-                    owners = self._batch.owners[request.rows]
-                    self._ledger.reserve(owners, self._batch.stage, retried=len(request) * request.again)
+                    owners = request.batch.owners[request.rows]
+                    self._ledger.reserve(owners, request.batch.stage, retried=len(request) * request.again)
                     self._flying.add(request)
                     launched.append(request)
                     self._limiter.sent()
@@ -124,21 +143,21 @@ class Dispatcher:
             self._flying.difference_update(launched)
             raise
         for request in launched:
-            work = (request, self._batch.pixels[request.rows], self._called_off, self._landed)
+            work = (request, self._called_off, self._landed)
             # Daemons, so that a request that hangs does not hold up Ctrl-C.
             threading.Thread(target=self._send, args=work, daemon=True).start()
 
     def _send(
         self,
         request: _Request,
-        pixels: NDArray[np.uint8],
         called_off: threading.Event,
         landed: "queue.SimpleQueue[tuple[_Request, Outcome]]",
     ) -> None:
         outcome: Outcome = None
         try:
             with suppress(_CalledOff):
-                outcome = self._target.exchange(self._path(pixels), self._turn(called_off))
+                pixels = request.batch.path(request.batch.pixels[request.rows])
+                outcome = self._target.exchange(pixels, self._turn(called_off))
         except BaseException as error:
             called_off.set()
             outcome = error
@@ -170,11 +189,11 @@ class Dispatcher:
         if outcome is None or (isinstance(outcome, RequestFailed) and not outcome.reached):
             unsent = len(request) * (request.again and outcome is None)
             with self._journal.transaction(flush=False):
-                self._ledger.release(self._batch.owners[request.rows], self._batch.stage, retried=unsent)
+                self._ledger.release(request.batch.owners[request.rows], request.batch.stage, retried=unsent)
         elif not isinstance(outcome, BaseException):
             self._largest_answered, self._refusals = max(self._largest_answered, len(request)), 0
             self._limiter.succeeded()
-            self._batch.receive(request.rows, outcome)
+            request.batch.receive(request.rows, outcome)
 
     def _remedy(self, request: _Request, failure: RequestFailed) -> None:
         remedy, size = failure.remedy, len(request)
@@ -193,7 +212,7 @@ class Dispatcher:
         elif not self._largest_answered and (request.failures or not self._waiting):
             raise InputError(f"{failure}; check --protocol, --layout, --size and --form-field")
         elif remedy == Remedy.REJECTED and self._largest_answered:
-            self._batch.receive(request.rows, np.ma.masked_array([0.0], True), answered=False)
+            request.batch.receive(request.rows, np.ma.masked_array([0.0], True), answered=False)
         elif not self._largest_answered:
             # Another image tells a wrong request from one bad picture.
             self._waiting.append(replace(request, failures=1))
@@ -201,7 +220,7 @@ class Dispatcher:
         elif request.failures < min(2, self._target.server.retries):
             self._waiting.append(replace(request, failures=request.failures + 1))
         else:
-            self._batch.receive(request.rows, np.array([np.nan]), answered=False)
+            request.batch.receive(request.rows, np.array([np.nan]), answered=False)
 
     def _retry(self, request: _Request, failure: RequestFailed) -> None:
         seconds = pause_before_retry(failure, request.failures, self._target.server.retries)
@@ -209,13 +228,3 @@ class Dispatcher:
         # Everything waits, so that an outage costs the retries of one request and not those of all.
         self._limiter.pause(seconds)
         self._waiting.appendleft(request)
-
-    def _gather(self, seconds: float) -> None:
-        """Keep the answers that are already on their way, and release what has not been sent."""
-        self._called_off.set()
-        until = time.monotonic() + min(seconds, 3 * self._target.server.timeout)
-        with suppress(queue.Empty):
-            while self._flying:
-                landing = self._landed.get(timeout=max(0, until - time.monotonic()))
-                with suppress(FeintError):
-                    self._account(*landing)
