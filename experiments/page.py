@@ -6,11 +6,11 @@ from pathlib import Path
 from statistics import fmean
 
 import jinja2
-from scipy.stats import binomtest
 
 from experiments import ddsg_paper
 from experiments.figures import draw_rounds
 from experiments.linear_paper import ARCHITECTURES
+from feint.runs.summary import wilson_interval
 
 HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "papers.md"
@@ -29,11 +29,27 @@ def _record(name: str) -> dict | None:
     return json.loads(path.read_bytes()) if (path := _path(name, ".json")) else None
 
 
-def _share(count: float, total: int) -> str:
-    if not total:
-        return "–"
-    low, high = binomtest(round(count), total).proportion_ci(method="wilson")
-    return f"{count / total:.1%} ({100 * low:.0f}–{100 * high:.0f})"
+def _counts(name: str, column: str) -> tuple[float, int] | None:
+    """A name may be EXPERIMENT/RECRAFT. A column is `success`, `conditional` or a key of the surrogates."""
+    experiment, _, recraft = name.partition("/")
+    if (record := _record(experiment)) is None:
+        return None
+    if column == "success":
+        return record["recrafted"][recraft] if recraft else record["broken"], record["attacked"]
+    if column == "conditional":
+        return record["both fooled"], record["fooled surrogates"] or 0
+    shares = [surrogate[column] for surrogate in record["surrogates"]]
+    return (fmean(shares) * record["images"], record["images"]) if shares else (0, 0)
+
+
+def _cell(name: str, column: str = "success") -> str:
+    """A column is one that `_counts` takes, or a key of the record."""
+    if (record := _record(name.partition("/")[0])) is None:
+        return _NOT_RUN
+    if column in record:
+        return {int: "{:,}", float: "{:.2f}"}.get(type(record[column]), "–").format(record[column])
+    count, total = _counts(name, column)
+    return f"{count / total:.1%}" if total else "–"
 
 
 def _paper(value: float | str | None) -> str:
@@ -41,76 +57,74 @@ def _paper(value: float | str | None) -> str:
 
 
 def _table(header: Row, rows: Iterable[Row]) -> str:
-    header = [*header, "Queries", "Scale", "Hardware"]
-    lines = [header, ["---"] * len(header), *(row + [""] * (len(header) - len(row)) for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _row(start: Row, name: str, *columns: str) -> Row:
-    """A name may be EXPERIMENT/RECRAFT. A column is `success`, `conditional`, a surrogate's key or a record's."""
-    experiment, _, recraft = name.partition("/")
-    if (record := _record(experiment)) is None:
-        return [*start, _NOT_RUN]
-
-    def cell(column: str) -> str:
-        if column == "success":
-            return _share(record["recrafted"][recraft] if recraft else record["broken"], record["attacked"])
-        if column == "conditional":
-            return _share(record["both fooled"], record["fooled surrogates"] or 0)
-        if column in ("accuracy", "agreement"):
-            shares = [surrogate[column] for surrogate in record["surrogates"]]
-            return _share(fmean(shares) * record["images"], record["images"]) if shares else "–"
-        return "–" if record[column] is None else f"{record[column]:.2f}"
-
-    return [*start, *map(cell, columns), f"{record['queries']:,}", record["scale"], record["hardware"]]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, ["---"] * len(header), *rows])
 
 
 def _case_name(case: str) -> str:
     return case.replace("mnist-", "").replace("cifar10-", "").replace("-", ", ").capitalize()
 
 
+def _claim(title: str, figure: float, name: str, column: str = "success") -> str:
+    """A row of the first table."""
+    verdict = ""
+    if counts := _counts(name, column):
+        (count, total), share = counts, figure / 100
+        is_near = share <= wilson_interval(round(count), total)[1]
+        verdict = "yes" if count >= share * total else "within the noise" if is_near else "**no**"
+    return f"| {title} | {_paper(figure)} | {_cell(name, column)} | {verdict} |"
+
+
 def _table_3() -> str:
-    rows = [
-        _row([_case_name(case), "D1", f"{accuracy}%, {agreement}%"], f"{case}-ddsg", "accuracy", "agreement")
-        for case, (accuracy, agreement) in ddsg_paper.D1_ACCURACY_AND_AGREEMENT.items()
-    ]
-    rows.append(_row(["C, untargeted", "`auto`", ""], "mnist-c-untargeted-auto", "accuracy", "agreement"))
-    return _table(["Model and goal", "Surrogate", "Paper", "Accuracy", "Agreement"], rows)
+    def rows() -> Iterator[Row]:
+        for case, figures in ddsg_paper.D1_ACCURACY_AND_AGREEMENT.items():
+            ours = (_cell(f"{case}-ddsg", column) for column in ("accuracy", "agreement"))
+            yield [_case_name(case), *(f"{own} ({_paper(figure)})" for own, figure in zip(ours, figures, strict=True))]
+
+    return _table(["Model and goal", "Accuracy", "Agreement"], rows())
 
 
 def _success_table(*cases: str) -> str:
-    def rows() -> Iterator[Row]:
-        for case in cases:
-            figures = dict(zip(ddsg_paper.METHODS, ddsg_paper.SUCCESS[case], strict=False))
-            for method, title in ddsg_paper.METHODS.items():
-                own_run = case.startswith("cifar10") and method == "jacobian/pgd"
-                name = f"{case}-{'jacobian-pgd' if own_run else method}"
-                yield _row([_case_name(case), title, _paper(figures.get(method))], name, "success")
+    """A column for each case, with the paper's figure in brackets."""
 
-    return _table(["Case", "Method", "Paper", "Ours"], rows())
+    def rows() -> Iterator[Row]:
+        for place, (method, title) in enumerate(ddsg_paper.METHODS.items()):
+            cells, queries = [], []
+            for case in cases:
+                own_run = case.startswith("cifar10") and method == "jacobian/pgd"
+                name, figures = f"{case}-{'jacobian-pgd' if own_run else method}", ddsg_paper.SUCCESS[case]
+                paper = _paper(figures[place] if place < len(figures) else None)
+                cells.append(_cell(name) + (paper and f" ({paper})"))
+                queries += [record["queries"] / 1000] if (record := _record(name.partition("/")[0])) else []
+            ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in sorted(queries)[:: max(1, len(queries) - 1)])
+            yield [title, *cells, "–".join(ends)]
+
+    return _table(["Method", *map(_case_name, cases), "Queries, in thousands"], rows())
 
 
 def _listed(prefix: str, rows: dict[str, tuple[str, float | str | None]], **columns: str) -> str:
     """`rows` has each experiment's title and the paper's figure, and `columns` each column's title."""
-    lines = [_row([title, _paper(figure)], f"{prefix}-{name}", *columns) for name, (title, figure) in rows.items()]
+    columns["queries"] = "Queries"
+    lines = [
+        [title, _paper(figure), *(_cell(f"{prefix}-{name}", column) for column in columns)]
+        for name, (title, figure) in rows.items()
+    ]
     return _table(["Method", "Paper", *columns.values()], lines)
 
 
 def _architectures() -> str:
     def rows() -> Iterator[Row]:
         for data, title in _DATA.items():
-            paper = ("80%", "over 95%") if data == "mnist" else ("half of linear's", "")
-            yield _row([title, "Jacobian", paper[0]], f"linear-{data}-jacobian-fgsm", "accuracy")
-            together = _record(f"linear-{data}-5-cw")
-            for place, letter in enumerate(ARCHITECTURES):
-                yield _row([title, f"{letter.upper()}, alone", paper[1]], f"linear-{data}-{letter}-fgsm", "accuracy")
-                row = _row([title, f"{letter.upper()}, one of five", ""], f"linear-{data}-5-cw", "accuracy")
-                if together:
-                    row[3] = _share(together["surrogates"][place]["accuracy"] * together["images"], together["images"])
-                yield row
-            yield _row([title, "`auto`", ""], f"linear-{data}-auto-bounded", "accuracy")
+            alone = [_cell(f"linear-{data}-{name}-fgsm", "accuracy") for name in (*ARCHITECTURES, "jacobian")]
+            yield [f"{title}, alone", *alone]
+            if together := _record(f"linear-{data}-5-cw"):
+                yield [f"{title}, one of five", *(f"{each['accuracy']:.1%}" for each in together["surrogates"]), ""]
 
-    return _table(["Data", "Substitute", "Paper", "Accuracy"], rows())
+    return _table(["Data", *ARCHITECTURES.upper(), "Jacobian"], rows())
+
+
+def _conditions() -> str:
+    records = [_record(name) for name in {path.stem for path in RESULTS.glob("*/*.json")}]
+    return "; ".join(sorted({f"`{record['scale']}` scale on {record['hardware']}" for record in records}))
 
 
 def _picture(name: str, text: str) -> str:
@@ -132,7 +146,8 @@ def _rounds() -> dict[str, dict[str, list[dict]]]:
 def render_page() -> str:
     template = jinja2.Template((HERE / "page.md.j2").read_text("utf-8"), undefined=jinja2.StrictUndefined)
     parts = {"table_3": _table_3, "success_table": _success_table, "listed": _listed, "architectures": _architectures}
-    return template.render(**parts, picture=_picture, record=_record, rounds=_rounds()) + "\n"
+    parts |= {"claim": _claim, "cell": _cell, "conditions": _conditions, "picture": _picture}
+    return template.render(**parts, rounds=_rounds()) + "\n"
 
 
 def write_page() -> None:
