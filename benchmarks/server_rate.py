@@ -1,8 +1,7 @@
 """How much of a server's capacity an audit uses.
 
 The server runs on loopback, takes 50 ms for each image file, and turns away a 17th request at once with a 429.
-So it permits 320 queries a second. The audit has default options. Its attack is noise, which takes
-no time to think, unless --attack names one: the server idles while an attack works out its next round.
+So it permits 320 queries a second. The audit has default options, apart from its attack.
 """
 
 import argparse
@@ -11,19 +10,13 @@ import json
 import multiprocessing
 import re
 import time
+import zlib
 
 import numpy as np
 
 import feint
 
-LATENCY, SLOTS, BAR = 0.05, 16, 0.9
-
-
-class Noise(feint.Attack):
-    def run(self, arena):
-        rng, images = arena.rng("noise"), arena.unsolved()
-        while True:
-            arena.ask(arena.images ^ rng.integers(0, 2, arena.images.shape[1:], np.uint8), images)
+LATENCY, SLOTS, BAR = 0.05, 16, 0.95
 
 
 def serve(pipe):
@@ -34,14 +27,14 @@ def serve(pipe):
         nonlocal busy
         while head := await reader.readline():
             head += await reader.readuntil(b"\r\n\r\n")
-            await reader.readexactly(int(re.search(rb"content-length: (\d+)", head.lower())[1]))
+            picture = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head.lower())[1]))
             status, started = b"429 Too Many Requests", time.monotonic()
             if busy < SLOTS:
                 status, busy = b"200 OK", busy + 1
                 await asyncio.sleep(LATENCY)
                 busy -= 1
                 spans.append((started, time.monotonic()))
-            body = json.dumps({"0": 0.9, "1": 0.1}).encode()
+            body = json.dumps({"0": 1 - (doubt := zlib.crc32(picture) / 2**34), "1": doubt}).encode()
             writer.write(b"HTTP/1.1 %s\r\ncontent-length: %d\r\n\r\n%s" % (status, len(body), body))
 
     async def run():
@@ -55,9 +48,9 @@ def serve(pipe):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=320, help="the queries in each round")
-    parser.add_argument("--budget", type=int, default=4000)
-    parser.add_argument("--attack")
+    parser.add_argument("--images", type=int, default=200)
+    parser.add_argument("--budget", type=int, default=3000)
+    parser.add_argument("--attack", default="square")
     options = parser.parse_args()
     ours, theirs = multiprocessing.Pipe()
     server = multiprocessing.Process(target=serve, args=(theirs,), daemon=True)
@@ -65,7 +58,13 @@ def main():
     images = np.random.default_rng(0).integers(0, 256, (options.images, 32, 32, 3), np.uint8)
     url = f"http://127.0.0.1:{ours.recv()}/predictions/model"
     result = feint.audit(
-        url, images, attack=options.attack or Noise(), classes=2, budget=options.budget, report_images=False
+        url,
+        images,
+        np.zeros(len(images), int),
+        attack=options.attack,
+        classes=2,
+        budget=options.budget,
+        report_images=False,
     )
     ours.send("stop")
     spans = np.array(ours.recv())

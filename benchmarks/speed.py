@@ -3,6 +3,7 @@
 Run one benchmark at a time, on a quiet machine.
 """
 
+import speed_commands
 import speed_learning
 import speed_races
 import speed_scale
@@ -18,7 +19,7 @@ PARTS = {
     "craft": speed_learning.craft,
     "white-box": speed_white_box.beside_torchattacks,
     "published": speed_white_box.beside_published,
-    "scale": speed_scale.image_counts,
+    "commands": speed_commands.commands,
     "memory": speed_scale.memory,
     "gpu": speed_learning.on_a_gpu,
 }

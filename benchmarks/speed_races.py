@@ -13,6 +13,7 @@ from peers import art_hopskipjump, foolbox_attack, torchattacks_square
 from speed_tables import Row, Sources, audit, best_time, timed
 from strength_cases import Model, Trial
 
+from feint.answers import Answers
 from feint.images import Fit, read_images
 from feint.threat import WHITE, Floats
 
@@ -26,6 +27,7 @@ _PEERS = {
 _SEARCHES = ("square", "rays", "hopskipjump", "boundary")
 _RATE_SECONDS = 4
 _GENEROUS = 5000
+_RACES = {"zoo-label": 100, "mnist-label": 200, "cifar-label": 20, "mnist-scores": 200, "cifar-scores": 100}
 _GOAL = 0.9
 _PATIENCE = 2.2
 """A peer is stopped at this multiple of feint's time."""
@@ -112,7 +114,8 @@ class _Race:
         points = np.asarray(batch).reshape(len(batch), -1) * WHITE
         owners = (np.square(self._originals).sum(1) - 2 * points @ self._originals.T).argmin(1)
         inside = np.abs(points - self._originals[owners]).max(1) <= self._trial.case.threat.radius + 1e-3
-        self.broken[owners[inside & (logits.argmax(1) != self._trial.labels[owners])]] = True
+        met = Answers(logits.argmax(1)).meet(self._trial.goals[owners], self._trial.case.targeted)
+        self.broken[owners[inside & met]] = True
         if self.broken.mean() >= _GOAL or self.seconds > self._limit:
             raise _Finished
         self._started += time.perf_counter() - paused
@@ -126,12 +129,16 @@ class _Race:
 
 def times_to_break(sources: Sources) -> Iterator[Row]:
     _import_peers()
-    for case, count in (("mnist-label", 200), ("cifar-label", 20), ("mnist-scores", 200), ("cifar-scores", 100)):
+    for case, count in _RACES.items():
         trial = sources.trial(case, count)
         pool = read_images(trial.pool, fit=Fit()).pixels.transpose(0, 2, 3, 1)
         _run(partial(audit, trial=trial, pool=pool, budget=_GENEROUS * count), own := _Race(trial))
         row = {"Case": f"`{case}`, {count} images", "`auto`": str(own)}
         peers = ["Foolbox HopSkipJump", "ART HopSkipJump"] if trial.case.access == "label" else ["torchattacks Square"]
+        if trial.case.access == "label":
+            rays = partial(audit, trial=trial, attack="rays", budget=_GENEROUS * count)
+            _run(rays, race := _Race(trial, _PATIENCE * own.seconds))
+            row["`rays`"] = str(race)
         for peer in peers:
             _run(partial(_PEERS[peer], trial=trial, rows=_EVERY_IMAGE), race := _Race(trial, _PATIENCE * own.seconds))
             row[peer] = str(race)

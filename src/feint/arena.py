@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from torch import nn
 
 
+Watcher = Callable[[Pixels, Ints | None, Answers], None]
+"""Takes queries, their owners and their answers."""
+
+
 class QueryService(Protocol):
     """The audit's side of the arena, behind which the model, the meter and the judge stay."""
 
@@ -59,7 +63,7 @@ class Arena:
     compression: Pipeline
     """The JPEG steps that a query is known to go through, where they act at about its own resolution."""
     _service: QueryService
-    _watcher: Callable[[Pixels, Answers], None] = lambda pixels, answers: None
+    _watcher: Watcher = lambda pixels, owners, answers: None
 
     def ask(self, pixels: Pixels, owners: Ints | None = None, stage: str = "search") -> Answers:
         """Ask the model about uint8 NCHW images. One with an owner is charged to that image and judged for it.
@@ -74,7 +78,7 @@ class Arena:
 
         def collect() -> Answers:
             answers = self._service.collect(ticket)
-            self._watcher(pixels, answers)
+            self._watcher(pixels, owners, answers)
             return answers
 
         return collect
@@ -84,7 +88,7 @@ class Arena:
         """Whether the model works on a submitted batch while the attack prepares the next."""
         return self._service.concurrent()
 
-    def watched_by(self, watcher: Callable[[Pixels, Answers], None]) -> "Arena":
+    def watched_by(self, watcher: Watcher) -> "Arena":
         """The same arena, but with every query and its answer also shown to `watcher`."""
         return replace(self, _watcher=watcher)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from feint.answers import Answers
-from feint.arena import Arena
+from feint.arena import Arena, Watcher
 from feint.arithmetic import Arithmetic
 from feint.attacks.scheduler import Cost
 from feint.search import Case, Driver, Search
@@ -34,7 +34,7 @@ class Cohort:
         dither = draw_dither(arena)
         self.cases = {at: case_of(arena, at, arena.rng("turns", at, arena.spent), dither) for at in images.tolist()}
         self.states = {image: SearchState.first(case) for image, case in self.cases.items()}
-        self.watcher: Callable[[Pixels, Answers], None] = lambda pixels, answers: None
+        self.watcher: Watcher = lambda pixels, owners, answers: None
         self._rng = arena.rng("focus", arena.spent)
         clean = {image: loss(case, arena.clean[image : image + 1]) for image, case in self.cases.items()}
         self._clean_losses = {image: value for image, value in clean.items() if shows_goal(value)}
@@ -92,9 +92,9 @@ class Cohort:
         def search(case: Case) -> Search:
             return turn(self.cases[case.index], self.states[case.index])
 
-        def watch(pixels: Pixels, answers: Answers) -> None:
+        def watch(pixels: Pixels, owners: Ints | None, answers: Answers) -> None:
             self._repeats += len(answers)
-            self.watcher(pixels, answers)
+            self.watcher(pixels, owners, answers)
 
         try:
             paid = Driver(self.arena.watched_by(watch), search, images, stage).advance(int(self.left().queries))

@@ -32,7 +32,7 @@ from feint.surrogates.training import (
     match_smoothed_labels,
 )
 from feint.surrogates.training_set import add_blends, add_pool_images, ignores_mirroring
-from feint.threat import Pixels
+from feint.threat import Ints, Pixels
 
 _FROM_SCRATCH = ("smooth", "dense")
 _SMALL_IMAGES = 96
@@ -42,6 +42,9 @@ _LEAST_WEIGHT = 0.03
 _CLOSE = 0.8
 _REPLAY_PASSES, _REPLAY_RATE, _REPLAY_SHARE, _AVERAGING = 4.0, 0.006, 0.8, 0.05
 _REPLAY_ARITHMETIC = 0.25
+_REPLAYED_LABELS = 0.15
+_WORTH_OF_SCORES = 2
+"""They repay so many times the passes that labels do."""
 
 
 @dataclass(frozen=True)
@@ -146,12 +149,9 @@ class Learner:
 
     def _recruit(self) -> None:
         arena, progress = self._arena, self._progress
-        small, public = (
-            max(self._shape[1:]) < _SMALL_IMAGES,
-            Disclosure(arena, progress.pretrained, progress.unavailable),
-        )
+        small, suited = max(self._shape[1:]) < _SMALL_IMAGES, suits_pretraining(self._shape)
+        public = Disclosure(arena, progress.pretrained, progress.unavailable)
         for backbone in self._backbones:
-            suited = suits_pretraining(self._shape)
             if small and suited and backbone.name.partition(".")[0] == "resnet18":
                 kind, name = "backbone", f"{backbone.name}, first stages"
             elif backbone.chosen or (suited and not small):
@@ -197,6 +197,8 @@ class Learner:
         weights = dict(zip((member.name for member in self.members), weights_by_reach(self.members), strict=True))
         trainees += self._to_tune(number)
         trainees = [member for member in trainees if weights[member.name] >= _LEAST_WEIGHT]
+        if number == len(ROUNDS) - 1:
+            trainees = [member for member in trainees if not any(_outdoes(other, member) for other in trainees)]
         if trainees:
             self._label(number)
         arithmetic, tasks = min(ROUNDS[number].arithmetic * self._arithmetic.allowance, self._arithmetic.left), []
@@ -204,7 +206,8 @@ class Learner:
         for place, member in enumerate(trainees):
             share = weights[member.name] / sum(weights[other.name] for other in trainees[place:])
             recipe = _recipe_for(member)
-            wanted = max(recipe.passes * len(self._clean), min(_LEAST_SAMPLES, 50 * len(self._clean)))
+            known = len(self._clean) + _WORTH_OF_SCORES * len(self._replay) * bool(self._match_scores)
+            wanted = max(recipe.passes * known, min(_LEAST_SAMPLES, 50 * len(self._clean)))
             samples = int(min(wanted, share * arithmetic / (3 * member.cost)))
             arithmetic -= 3 * member.cost * samples
             if member.trained == "itself":
@@ -227,7 +230,6 @@ class Learner:
     def _train(self, name: str, samples: int) -> None:
         member = next(member for member in self.members if member.name == name)
         trainer, recipe, progress = self._trainer(member), _recipe_for(member), self._progress
-        replayed = 0.15 if member.trained == "itself" else 0
 
         def tick() -> None:
             progress.steps += 1
@@ -239,7 +241,7 @@ class Learner:
             fit = self._match_scores or match_smoothed_labels
             # Augmented images keep answers that are no longer exact, so it is done only when samples must repeat.
             fresh = member.trained == "copies" and samples < 2 * len(self._clean)
-            draw = self._clean.shuffled() if fresh else partial(self._draw, replayed=replayed)
+            draw = self._clean.shuffled() if fresh else partial(self._draw, replayed=self._replayed_in_rounds(member))
             trainer.train(draw, fit, samples, recipe.rate, tick, recipe.batch, progress.steps)
         finally:
             update_average(member.guide, trainer.network, 1)
@@ -257,16 +259,23 @@ class Learner:
             )
         return self._trainers[member.name]
 
+    def _replayed_in_rounds(self, member: Member) -> float:
+        """The share of a round's samples that are the searches' answers. A brief fine-tuning is only upset by them."""
+        if member.trained != "itself":
+            return 0
+        searched = len(self._replay) / (len(self._replay) + len(self._clean) + 1)
+        return min(_REPLAY_SHARE, searched) if self._match_scores else _REPLAYED_LABELS
+
     def _draw(self, count: int, replayed: float) -> Samples:
         """Answers near the boundary would not hold for a shifted image, so only clean ones are augmented."""
-        recent = min(len(self._replay), round(count * replayed))
-        clean = self._clean.sample(count - recent)
-        clean = augmented(clean, mirrored=self.mirrored)
-        return clean + self._replay.sample(recent, recency=2) if recent else clean
+        if not (recent := min(len(self._replay), round(count * replayed))):
+            return augmented(self._clean.sample(count), mirrored=self.mirrored)
+        searched = (self._replay.sample_groups if self._match_scores else self._replay.sample)(recent, recency=2)
+        return searched + augmented(self._clean.sample(count - len(searched.labels)), mirrored=self.mirrored)
 
-    def remember(self, pixels: Pixels, answers: Answers) -> None:
+    def remember(self, pixels: Pixels, owners: Ints | None, answers: Answers) -> None:
         if any(member.trained == "itself" for member in self.members):
-            self._replay.add(pixels, answers)
+            self._replay.add(pixels, answers, owners)
             self._owed += len(answers)
 
     def replay(self) -> None:
@@ -274,14 +283,15 @@ class Learner:
 
         A robust model's answers to failed examples are the right classes, which makes this adversarial training.
         """
+        if self._owed < 4 * BATCH or not len(self._replay):
+            return
         weights = weights_by_reach(self.members)
         members = [each for each in zip(self.members, weights, strict=True) if each[0].trained == "itself"]
         each_answer = _REPLAY_ARITHMETIC * self._arithmetic.allowance / self._arena.budget
-        if self._owed < 4 * BATCH or not len(self._replay):
-            return
         answers, self._owed = self._owed, 0
+        passes = _REPLAY_PASSES * (_WORTH_OF_SCORES if self._match_scores else 1)
         for member, weight in members:
-            samples = answers * min(_REPLAY_PASSES * weight / weights.max(), weight * each_answer / (3 * member.cost))
+            samples = answers * min(passes * weight / weights.max(), weight * each_answer / (3 * member.cost))
             for _ in range(int(samples / BATCH + torch.rand(()))):
                 trainer, rate = self._trainer(member), _REPLAY_RATE * _recipe_for(member).rate / _SCRATCH.rate
                 trainer.step(self._draw(BATCH, _REPLAY_SHARE), self._match_scores or match_labels, rate)
@@ -332,3 +342,8 @@ class Learner:
 
 def _recipe_for(member: Member) -> _Recipe:
     return _FINE_TUNING if member.trained == "copies" else _TRUNK if member.kind == "backbone" else _SCRATCH
+
+
+def _outdoes(one: Member, other: Member) -> bool:
+    """Whether it is both cheaper and clearly nearer to the model, so that training the other is a waste."""
+    return one.cost < other.cost and _CLOSE * (one.reach or 0) > (other.reach or 0)

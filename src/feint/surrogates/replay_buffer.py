@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,10 +13,11 @@ from feint.answers import Answers
 from feint.arena import Arena
 from feint.store import Store
 from feint.surrogates.tensors import to_tensor
-from feint.threat import Pixels
+from feint.threat import Ints, Pixels
 
 _MOST_BYTES = 2**28
 _FLOOR_GAP = 3.0
+GROUP = 4
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,13 @@ class Samples:
     images: Tensor
     labels: Tensor
     scores: Tensor | None
+    grouped: int = 0
+    """So many rows at the start come in groups of GROUP, each of which varies one image."""
 
     def __add__(self, other: "Samples") -> "Samples":
         scores = None if self.scores is None or other.scores is None else torch.cat([self.scores, other.scores])
-        return Samples(torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels]), scores)
+        images, labels = torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels])
+        return Samples(images, labels, scores, self.grouped)
 
 
 class ReplayBuffer:
@@ -42,12 +46,13 @@ class ReplayBuffer:
         self.pixels = torch.empty((self.capacity, *shape), dtype=torch.uint8, device=device)
         self.labels = torch.empty(self.capacity, dtype=torch.int64, device=device)
         self._scores = torch.empty((self.capacity, columns), device=device)
+        self._owners = torch.empty_like(self.labels)
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
-    def add(self, pixels: Pixels, answers: Answers) -> None:
-        """Abstentions and invalid answers teach nothing, and are left out."""
+    def add(self, pixels: Pixels, answers: Answers, owners: Ints | None = None) -> None:
+        """`owners` are the images that these vary. Abstentions and invalid answers teach nothing, and are left out."""
         kept = np.flatnonzero(answers.labels >= 0)[-self.capacity :]
         if not len(kept):
             return
@@ -55,6 +60,7 @@ class ReplayBuffer:
         rows = self._last_rows(len(kept))
         self.pixels[rows] = torch.from_numpy(pixels[kept]).to(self.device)
         self.labels[rows] = torch.from_numpy(answers.labels[kept]).to(self.device)
+        self._owners[rows] = -1 - rows if owners is None else torch.from_numpy(owners[kept]).to(rows.device)
         if self._scores.shape[1]:
             assert answers.scores is not None
             self._scores[rows] = filled(torch.from_numpy(answers.scores[kept])).to(self.device)
@@ -65,7 +71,20 @@ class ReplayBuffer:
 
     def sample(self, count: int, recency: float = 1) -> Samples:
         """Random samples. The higher `recency` is above 1, the more the latest are favoured."""
-        return self.aged((torch.rand(count, device=self.device) ** recency * len(self)).long())
+        return self[self._random_rows(count, recency)]
+
+    def sample_groups(self, count: int, recency: float = 1) -> Samples:
+        """About `count` samples, each beside others with the same owner."""
+        firsts = self._random_rows(math.ceil(count / GROUP), recency)
+        alike = self._owners[: len(self)] == self._owners[firsts, None]
+        rows = torch.cat([firsts[:, None], alike.float().multinomial(GROUP - 1, replacement=True)], 1).flatten()
+        return replace(self[rows], grouped=len(rows))
+
+    def _random_rows(self, count: int, recency: float) -> Tensor:
+        return self._rows_aged((torch.rand(count, device=self.device) ** recency * len(self)).long())
+
+    def _rows_aged(self, ages: Tensor) -> Tensor:
+        return (self.added - 1 - ages) % self.capacity
 
     def shuffled(self) -> Callable[[int], Samples]:
         """Draws samples in a random order, none of them again before all have had their turn."""
@@ -74,7 +93,7 @@ class ReplayBuffer:
 
     def aged(self, ages: Tensor) -> Samples:
         """The latest sample has age 0."""
-        return self[(self.added - 1 - ages) % self.capacity]
+        return self[self._rows_aged(ages)]
 
     def latest(self, count: int) -> Samples:
         return self[self._last_rows(count)]
@@ -84,13 +103,13 @@ class ReplayBuffer:
 
     def save(self, store: Store, name: str) -> None:
         oldest_first = self._last_rows(len(self))
-        held = {"pixels": self.pixels, "labels": self.labels, "scores": self._scores}
+        held = {"pixels": self.pixels, "labels": self.labels, "scores": self._scores, "owners": self._owners}
         store.save(name, {key: tensor[oldest_first].cpu().numpy() for key, tensor in held.items()})
 
     def restore(self, store: Store, name: str) -> None:
         if saved := store.load(name):
             arrays = saved[0]
-            self.add(arrays["pixels"], Answers(arrays["labels"], arrays["scores"]))
+            self.add(arrays["pixels"], Answers(arrays["labels"], arrays["scores"]), arrays.get("owners"))
 
 
 def filled(scores: Tensor) -> Tensor:

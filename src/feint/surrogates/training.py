@@ -16,11 +16,12 @@ from feint.surrogates.adam import Adam
 from feint.surrogates.augment import mirror, shift
 from feint.surrogates.muon import Muon
 from feint.surrogates.precision import in_mixed_precision
-from feint.surrogates.replay_buffer import Samples, filled
+from feint.surrogates.replay_buffer import GROUP, Samples, filled
 from feint.surrogates.sharing import across_ranks, replicated
 
 BATCH = 64
 _SPREAD = 3
+_DIFFERENCES_WEIGHT = 15
 ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
 Fit = Callable[[Tensor, Samples], Tensor]
@@ -42,7 +43,11 @@ def match_probabilities(logits: Tensor, samples: Samples) -> Tensor:
 
 @dataclass(frozen=True)
 class MatchLogits:
-    """Regression on centred log-probabilities, which keep their information when the top probability is 1."""
+    """Regression on centred log-probabilities, which keep their information when the top probability is 1.
+
+    Small changes to one image move its scores far less than a surrogate errs on it. So the differences within a group
+    of such answers are fitted apart, which is what teaches the model's gradient.
+    """
 
     scale: float
 
@@ -60,7 +65,12 @@ class MatchLogits:
     def __call__(self, logits: Tensor, samples: Samples) -> Tensor:
         assert samples.scores is not None
         error = logits - self.scale * samples.scores
-        return functional.smooth_l1_loss(error, error.mean(1, keepdim=True).expand_as(error))
+        error = error - error.mean(1, keepdim=True)
+        loss = functional.smooth_l1_loss(error, torch.zeros_like(error))
+        if not samples.grouped:
+            return loss
+        spreads = error[: samples.grouped].unflatten(0, (-1, GROUP)).var(1, correction=0).mean(1)
+        return loss + _DIFFERENCES_WEIGHT * (spreads + 1e-4).sqrt().mean()
 
 
 def augmented(samples: Samples, *, mirrored: bool = False) -> Samples:
