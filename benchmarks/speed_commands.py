@@ -14,7 +14,6 @@ from speed_tables import Row, Sources, timed
 from torch import nn
 
 import feint
-from feint.hardening.export import exported
 from feint.report import write_report
 
 _EPS, _QUERIES_EACH = "2/255", 10
@@ -30,7 +29,8 @@ def _write_inputs(count: int, side: int) -> None:
     labels = torch.cat([network(part.permute(0, 3, 1, 2) / 255).argmax(1) for part in torch.tensor(images).split(50)])
     np.savez("images.npz", x=images[:count], y=labels[:count].numpy())
     np.savez("training.npz", x=images, y=labels.numpy())
-    Path("model.onnx").write_bytes(exported(network.eval(), (3, side, side), "the network"))
+    example, batch = torch.zeros(2, 3, side, side), {0: torch.export.Dim("batch")}
+    torch.onnx.export(network.eval(), (example,), "model.onnx", dynamic_shapes=(batch,), verbose=False)
 
 
 def _commands(count: int, side: int) -> Iterator[tuple[str, list[object], partial]]:

@@ -16,6 +16,7 @@ from feint.attacks import Attack
 from feint.errors import InputError
 from feint.search import Case, Driver
 from feint.search.cgba import cgba
+from feint.search.credit import Credit
 from feint.search.lines import descend
 from feint.search.rays import rays
 from feint.search.scores import loss
@@ -215,3 +216,14 @@ def test_descending_finds_the_boundary_and_never_misses_the_bound(boundary, tole
             distance = steps.send(Answers(np.array([int(distance >= boundary)])))
     assert boundary <= stop.value.value <= boundary + tolerance
     assert (stop.value.value <= bound) == (boundary <= bound)
+
+
+def test_credit_goes_to_the_pixels_whose_loss_is_felt():
+    def change(*pixels):
+        return np.isin(np.arange(9), pixels).astype(np.float32).reshape(1, 3, 3)
+
+    credit = Credit()
+    credit.update(change(0, 1), change(5, 1), 4)
+    credit.update(change(0, 1), change(0, 6), 0.5)
+    credit.update(change(0, 1), change(0, 7), -2)
+    assert credit.of(np.array([0, 1, 7])).tolist() == [4, 0.5, 2.5]

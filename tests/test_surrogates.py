@@ -15,7 +15,7 @@ from feint.surrogates.choosing import jacobian_queries, linear_queries
 from feint.surrogates.cost import multiplications
 from feint.surrogates.networks import CONVNETS, build_network
 from feint.surrogates.precision import MixedPrecision
-from feint.surrogates.replay_buffer import Samples, filled
+from feint.surrogates.replay_buffer import GROUP, Samples, filled
 from feint.surrogates.soften import softened
 from feint.surrogates.training import MatchLogits, Trainer, match_labels
 
@@ -154,3 +154,24 @@ def test_prioritised_replay_favours_hard_samples_and_follows_the_queue_as_it_wra
     labels = replays.buffer.aged(replays.pick(1000)).labels
     assert set(labels.tolist()) == {1, 2, 3, 4}
     assert (labels == 2).float().mean() > 0.85
+
+
+def test_grouped_samples_share_an_owner_also_after_saving(tmp_path):
+    torch.manual_seed(0)
+    saved, buffer = (ReplayBuffer((1, 1, 1), 5, CPU, 30, scores=False) for _ in range(2))
+    owners = np.arange(47) % 5
+    saved.add(np.zeros((47, 1, 1, 1), np.uint8), Answers(owners), owners)
+    saved.save(Store(tmp_path), "answers")
+    buffer.restore(Store(tmp_path), "answers")
+    samples = buffer.sample_groups(99)
+    groups = samples.labels.view(-1, GROUP)
+    assert samples.grouped == 100
+    assert (groups == groups[:, :1]).all()
+    assert len(groups[:, 0].unique()) == 5
+
+
+def test_an_error_that_varies_within_a_group_costs_far_more_than_one_that_does_not():
+    samples = Samples(torch.zeros(GROUP, 1), torch.zeros(GROUP), torch.zeros(GROUP, 2), grouped=GROUP)
+    steady = torch.tensor([[0.5, -0.5]] * GROUP)
+    varying = steady * (-1) ** torch.arange(GROUP)[:, None]
+    assert MatchLogits(1)(varying, samples) > 10 * MatchLogits(1)(steady, samples)

@@ -18,7 +18,7 @@ from feint.search.driver import COHORT_VALUES, cohorts_of
 from feint.store import Store
 from feint.threat import Ints, Pixels, Threat
 
-VERSION = 2
+VERSION = 3
 """Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
 _CHECKPOINTS = 8
 _WORTH_ANOTHER_PASS = 0.8

@@ -43,23 +43,26 @@ def _other_pixels(case: Case, change: Floats, count: int, share: float, slope: F
     used = np.flatnonzero(flat.any(axis=0))
     worth = credit.of(used) * rng.lognormal(0, _DOUBT, len(used))
     kept = min(len(used), count - max(1, round(share * count)))
-    chances, neighbours = _chances(case, slope).ravel(), None
+    chances, centres = _chances(case, slope), None
     if len(used) and rng.random() < _NEARBY_SHARE:
         # Pixels that act together lie close together, and a good pixel may be one place or one colour off.
-        centres = rng.choice(used, count - kept, p=worth / worth.sum())
-        places = np.indices(change.shape[1:]).reshape(2, -1)
-        distances = np.abs(places[:, :, None] - places[:, None, centres]).max(axis=0)
-        chances, neighbours = chances * (distances.min(axis=1) <= _REACH), centres[distances.argmin(axis=1)]
-    was_bright = origin + flat > WHITE / 2
+        centres = np.array(np.divmod(rng.choice(used, count - kept, p=worth / worth.sum()), change.shape[2]))
+        nearby = np.zeros(chances.shape, bool)
+        for row, column in centres.T.tolist():
+            nearby[max(0, row - _REACH) : row + _REACH + 1, max(0, column - _REACH) : column + _REACH + 1] = True
+        chances = chances * nearby
     flat[:, used[np.argsort(-worth)[kept:]]] = 0
-    chances = chances * ~flat.any(axis=0)
+    chances = chances.ravel() * ~flat.any(axis=0)
     # The largest of these keys are a weighted sample without replacement.
     keys = chances / rng.standard_exponential(len(chances), np.float32).clip(1e-9)
-    new = np.argsort(-keys)[: min(count - kept, np.count_nonzero(keys))]
+    new = np.argpartition(-keys, min(count - kept, len(keys)) - 1)[: count - kept]
+    new = new[np.argsort(-keys[new])][: np.count_nonzero(keys[new])]
     if slope is not None:
         bright = slope.reshape(flat.shape)[:, new] > 0
-    elif neighbours is not None and rng.random() < _SAME_COLOUR:
-        bright = was_bright[:, neighbours[new]]
+    elif centres is not None and rng.random() < _SAME_COLOUR:
+        offsets = np.array(np.divmod(new, change.shape[2]))[:, :, None] - centres[:, None]
+        rows, columns = centres[:, np.abs(offsets).max(axis=0).argmin(axis=1)]
+        bright = case.origin[:, rows, columns] + change[:, rows, columns] > WHITE / 2
     else:
         bright = rng.random((len(flat), len(new))) < _FAR_COLOUR + (1 - 2 * _FAR_COLOUR) * origin[:, new] / WHITE
     flat[:, new] = WHITE * bright - origin[:, new]

@@ -24,11 +24,11 @@ def sparse_rs(case: Case, warm: Point | None = None) -> Search:
 def _climb(case: Case, radius: float, first: Floats | None) -> Climb:
     """The share that each step draws anew falls as the search goes on."""
     best = random_change(case, radius) if first is None else case.project(case.feasible(first), math.floor(radius))
-    lowest, credit = (yield case.within(best, radius)), Credit()
+    lowest, credit = (yield case.apply(best)), Credit()
     for step in itertools.count(0 if first is None else _STEPS_TO_HALVE):
         share, fresh = _FIRST_SHARES[case.threat.norm] / (1 + step / _STEPS_TO_HALVE), step < _FRESH_STARTS
         change = random_change(case, radius) if fresh else varied(case, best, radius, share, credit=credit)
-        value = yield case.within(change, radius)
+        value = yield case.apply(change)
         if not fresh and shows_goal(max(value, lowest)):
             credit.update(best, change, value - lowest)
         if value <= lowest:

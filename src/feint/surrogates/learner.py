@@ -43,8 +43,6 @@ _CLOSE = 0.8
 _REPLAY_PASSES, _REPLAY_RATE, _REPLAY_SHARE, _AVERAGING = 4.0, 0.006, 0.8, 0.05
 _REPLAY_ARITHMETIC = 0.25
 _REPLAYED_LABELS = 0.15
-_WORTH_OF_SCORES = 2
-"""They repay so many times the passes that labels do."""
 
 
 @dataclass(frozen=True)
@@ -135,15 +133,17 @@ class Learner:
     def _label(self, number: int) -> None:
         arena, progress = self._arena, self._progress
         real, blended = planned_answers(arena, number)
+        # A late round must leave the queries to make use of it.
+        kept = arena.remaining - arena.remaining // (6 if number else 2)
         if not progress.originals and self.trains_on_audited:
             self._clean.add(arena.images, arena.clean)
         progress.originals = progress.originals or len(self._clean)
         if not progress.blended:
-            progress.pool_used = add_pool_images(arena, self._clean, progress.pool_used, real)
+            progress.pool_used = add_pool_images(arena, self._clean, progress.pool_used, real, arena.remaining - kept)
             if not len(self._clean):
                 self._clean.add(arena.images, arena.clean)
             progress.originals = len(self._clean)
-        count = min(blended - progress.blended, arena.remaining // 2, self._clean.capacity - len(self._clean))
+        count = min(blended - progress.blended, arena.remaining - kept, self._clean.capacity - len(self._clean))
         add_blends(arena, self._clean, progress.originals, count)
         progress.blended += max(0, count)
 
@@ -206,8 +206,7 @@ class Learner:
         for place, member in enumerate(trainees):
             share = weights[member.name] / sum(weights[other.name] for other in trainees[place:])
             recipe = _recipe_for(member)
-            known = len(self._clean) + _WORTH_OF_SCORES * len(self._replay) * bool(self._match_scores)
-            wanted = max(recipe.passes * known, min(_LEAST_SAMPLES, 50 * len(self._clean)))
+            wanted = max(recipe.passes * len(self._clean), min(_LEAST_SAMPLES, 50 * len(self._clean)))
             samples = int(min(wanted, share * arithmetic / (3 * member.cost)))
             arithmetic -= 3 * member.cost * samples
             if member.trained == "itself":
@@ -289,9 +288,8 @@ class Learner:
         members = [each for each in zip(self.members, weights, strict=True) if each[0].trained == "itself"]
         each_answer = _REPLAY_ARITHMETIC * self._arithmetic.allowance / self._arena.budget
         answers, self._owed = self._owed, 0
-        passes = _REPLAY_PASSES * (_WORTH_OF_SCORES if self._match_scores else 1)
         for member, weight in members:
-            samples = answers * min(passes * weight / weights.max(), weight * each_answer / (3 * member.cost))
+            samples = answers * min(_REPLAY_PASSES * weight / weights.max(), weight * each_answer / (3 * member.cost))
             for _ in range(int(samples / BATCH + torch.rand(()))):
                 trainer, rate = self._trainer(member), _REPLAY_RATE * _recipe_for(member).rate / _SCRATCH.rate
                 trainer.step(self._draw(BATCH, _REPLAY_SHARE), self._match_scores or match_labels, rate)

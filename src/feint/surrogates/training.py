@@ -69,7 +69,7 @@ class MatchLogits:
         loss = functional.smooth_l1_loss(error, torch.zeros_like(error))
         if not samples.grouped:
             return loss
-        spreads = error[: samples.grouped].unflatten(0, (-1, GROUP)).var(1, correction=0).mean(1)
+        spreads = error[: samples.grouped].view(-1, GROUP, error.shape[1]).var(1, correction=0).mean(1)
         return loss + _DIFFERENCES_WEIGHT * (spreads + 1e-4).sqrt().mean()
 
 

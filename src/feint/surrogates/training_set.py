@@ -23,11 +23,11 @@ def pool_order(arena: Arena) -> Ints:
     return arena.rng("pool order").permutation(len(arena.pool))
 
 
-def add_pool_images(arena: Arena, buffer: ReplayBuffer, used: int, wanted: int) -> int:
+def add_pool_images(arena: Arena, buffer: ReplayBuffer, used: int, wanted: int, most_queries: int) -> int:
     """Add the pool, in the run's own random order, from `used` images up to `wanted`. Returns how many are in."""
     free = labels_are_free(arena)
     rows = pool_order(arena)[used:wanted]
-    rows = rows if free else rows[: arena.remaining // 2]
+    rows = rows if free else rows[:most_queries]
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
         pixels = arena.pool[chunk]
