@@ -27,8 +27,8 @@ _PEERS = {
 _SEARCHES = ("square", "rays", "hopskipjump", "boundary")
 _RATE_SECONDS = 4
 _GENEROUS = 5000
-_RACES = {"zoo-label": 100, "mnist-label": 200, "cifar-label": 20, "mnist-scores": 200, "cifar-scores": 100}
-_GOAL = 0.9
+_RACES = {"zoo-label-wide": 100, "mnist-label": 200, "cifar-label": 20, "mnist-scores": 200, "cifar-scores": 100}
+_GOAL, _LONGEST = 0.9, 60
 _PATIENCE = 2.2
 """A peer is stopped at this multiple of feint's time."""
 
@@ -132,7 +132,7 @@ def times_to_break(sources: Sources) -> Iterator[Row]:
     for case, count in _RACES.items():
         trial = sources.trial(case, count)
         pool = read_images(trial.pool, fit=Fit()).pixels.transpose(0, 2, 3, 1)
-        _run(partial(audit, trial=trial, pool=pool, budget=_GENEROUS * count), own := _Race(trial))
+        _run(partial(audit, trial=trial, pool=pool, budget=_GENEROUS * count), own := _Race(trial, _LONGEST))
         row = {"Case": f"`{case}`, {count} images", "`auto`": str(own)}
         peers = ["Foolbox HopSkipJump", "ART HopSkipJump"] if trial.case.access == "label" else ["torchattacks Square"]
         if trial.case.access == "label":

@@ -72,6 +72,7 @@ CASES = {
     "cifar-scores-targeted": Case("cifar10", "cifar10_resnet32", "scores", "linf", "8/255", targeted=True, budget=150),
     "gtsrb-label": Case("gtsrb", "gtsrb_cnn", "label", "linf", "8/255", budget=150),
     "zoo-label": Case("mnist", "mnist-8", "label", "linf", "38/255", images=100),
+    "zoo-label-wide": Case("mnist", "mnist-8", "label", "linf", "56/255", images=100),
     "verix-label": Case("mnist", "mnist_verix_10x2_nhwc", "label", "linf", "12/255", images=100),
     "fgsm-scores": Case("mnist", "mnist_fast_fgsm", "scores", "linf", "0.33", images=100),
     "resnet20-scores": Case("cifar10", "cifar10_resnet20", "scores", "linf", "8/255", images=100),

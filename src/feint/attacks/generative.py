@@ -116,7 +116,8 @@ class GenerativeAttack(Attack):
             kind, d1 = self._new_d1(arena, device)
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["mirrored"] = ignores_mirroring(arena)
-            add_pool_images(arena, clean, 0, min(clean.capacity, max(0, budget // 2 - len(arena.images))))
+            wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
+            add_pool_images(arena, clean, 0, wanted, arena.remaining // 2)
         rules = self.rules(arena, progress["mirrored"])
         if rules.optimiser == "muon" and is_pretrained(kind):
             rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate)
