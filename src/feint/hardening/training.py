@@ -29,6 +29,7 @@ _MOST_EPOCHS = 30
 _FEWEST_BATCH, _MOST_BATCH, _USUAL_UPDATES = 16, 128, 3000
 _RATE, _RATE_GROWTH = 0.018, 0.3
 """The learning rate at a bound of 1, and its power of the bound: a wider one needs weights that move further."""
+_NEGLIGIBLE_LOSS = 1e-3
 _WARM_UP = 0.15
 """The share of training over which the bound grows to its full size."""
 _CHECK_STEPS = 12
@@ -125,7 +126,10 @@ class AdversarialTraining:
         return Samples(images, torch.from_numpy(self._training.columns[rows]).to(self._device), None)
 
     def _update(self, trainer: Trainer, share_of_rate: float) -> None:
-        trainer.step(self._attacked(self._draw()), match_labels, self._rate * share_of_rate)
+        samples = self._attacked(self._draw())
+        loss = match_labels(trainer.forward(samples.images), samples)
+        # Muon's steps do not shrink with the loss, and would go on inflating the logits until the scores saturate.
+        trainer.descend(loss, self._rate * share_of_rate * min(1, loss.item() / _NEGLIGIBLE_LOSS))
 
     def _attacked(self, samples: Samples) -> Samples:
         images = samples.images
