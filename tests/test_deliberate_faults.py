@@ -25,8 +25,8 @@ FAULTS = {
         "oracle",
     ),
     "the meter overspends by a batch": (
-        "oracle/meter.py",
-        "min(self._target.batch_size, self.remaining)",
+        "oracle/local_dispatcher.py",
+        "min(self._target.batch_size, self._ledger.remaining)",
         "self._target.batch_size",
         "oracle",
     ),
