@@ -12,7 +12,6 @@ from typing import Any, cast
 import filelock
 import numpy as np
 import safetensors.torch
-import xxhash
 
 from feint import ranks
 from feint.auditing.api import audit
@@ -23,6 +22,7 @@ from feint.hardening.training import AdversarialTraining, Labelled, Progress
 from feint.images import ImageSet, Shape, read_images
 from feint.images.photos import RealPath
 from feint.images.pipeline import Pipeline
+from feint.oracle.pending import digests_of
 from feint.report import write_report
 from feint.report.outcomes import has_finished_reference
 from feint.report.paired import differences
@@ -229,7 +229,7 @@ def _labelled(images: ImageSet, fewest: int) -> ImageSet:
 
 def _split(images: ImageSet, seed: int, *, own_audit: bool) -> list[Ints]:
     """The rows to audit, to hold back and to train on. No copy of an audited image is trained on."""
-    _, groups = np.unique([xxhash.xxh3_64_hexdigest(image.tobytes()) for image in images.pixels], return_inverse=True)
+    _, groups = np.unique(digests_of(images.pixels), return_inverse=True)
     firsts = np.sort(np.unique(groups, return_index=True)[1])
     audited, held = (int(np.clip(share * len(firsts), fewest, most)) for fewest, share, most in (_AUDITED, _HELD_BACK))
     kept = np.random.default_rng(seed).permutation(firsts)[: own_audit * audited + held]

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from feint.errors import BudgetSpent, FeintError, InputError, ModelError, OutOfTime, Stop
+from feint.errors import BudgetSpent, FeintError, InputError, ModelError, Stop
 from feint.oracle.journal import Journal
 from feint.oracle.ledger import Ledger
-from feint.oracle.pending import PendingBatch
+from feint.oracle.pending import PendingBatch, check_time
 from feint.oracle.rate_limiter import RateLimiter
 from feint.targets.http import Remedy, Remote, RequestFailed, pause_before_retry
 
@@ -99,8 +99,8 @@ class ServerDispatcher:
             self._launch()
 
     def _step(self, deadline: float) -> None:
-        if self._waiting and time.monotonic() > deadline:
-            raise OutOfTime
+        if self._waiting:
+            check_time(deadline)
         if not self._flying and not self._ledger.remaining:
             raise BudgetSpent
         self._top_up()
