@@ -232,8 +232,17 @@ def test_every_slice_of_time_makes_progress(tmp_path):
 
 def test_the_result_names_the_version_and_the_strategies():
     attack = audit(Toy(), budget=40, settings={"reuse": False}).data["attack"]
-    assert attack["version"] == 3
-    assert attack["strategies"] == ["patterns", "search", "learn", "transfer", "guided", "squares", "evolution"]
+    assert attack["version"] == 4
+    assert attack["strategies"] == [
+        "patterns",
+        "search",
+        "learn",
+        "transfer",
+        "guided",
+        "squares",
+        "evolution",
+        "frequencies",
+    ]
 
 
 @pytest.mark.parametrize("reply", ["top two", "one-hot", "rounded"])

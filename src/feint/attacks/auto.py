@@ -10,7 +10,7 @@ from feint.arena import Arena
 from feint.arithmetic import Arithmetic
 from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
 from feint.attacks.cohort import Cohort
-from feint.attacks.plain_strategies import Evolve, Patterns, PlainSearch, Reuse
+from feint.attacks.plain_strategies import Evolve, Frequencies, Patterns, PlainSearch, Reuse
 from feint.attacks.scheduler import Record, Scheduler, Strategy
 from feint.attacks.surrogate_strategies import Guide, Learn, Squares, Surrogates, Transfer
 from feint.errors import InputError, Stop
@@ -18,7 +18,7 @@ from feint.search.driver import COHORT_VALUES, cohorts_of
 from feint.store import Store
 from feint.threat import Ints, Pixels, Threat
 
-VERSION = 3
+VERSION = 4
 """Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
 _CHECKPOINTS = 8
 _WORTH_ANOTHER_PASS = 0.8
@@ -30,7 +30,7 @@ class Guided(Attack):
 
     name = "guided"
     needs = Needs(norms=EVERY_NORM)
-    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "squares", "evolution")
+    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "squares", "evolution", "frequencies")
 
     effort: float = 1.0
     backbone: str = "auto"
@@ -41,6 +41,7 @@ class Guided(Attack):
     guided: bool = True
     squares: bool = True
     evolution: bool = True
+    frequencies: bool = True
 
     def strategies(self) -> list[str]:
         return [name for name in self.offered if getattr(self, name, True)]
@@ -49,7 +50,7 @@ class Guided(Attack):
         return super().described() | {"version": VERSION, "strategies": self.strategies()}
 
     def check_threat(self, threat: Threat) -> None:
-        if not set(self.strategies()) - {"reuse", "learn", "squares", "evolution"}:
+        if not set(self.strategies()) - {"reuse", "learn", "squares", "evolution", "frequencies"}:
             raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
         if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
             from feint.surrogates.public import list_backbones
@@ -86,6 +87,7 @@ class Guided(Attack):
             PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
             *(kind(cohort, surrogates, facts["generations"]) for kind in (Learn, Transfer, Guide, Squares)),
             Evolve(cohort),
+            Frequencies(cohort),
         ]
         records = {strategy: Record(**record | {"idle": 0}) for strategy, record in facts["records"].items()}
         scheduler = Scheduler(cohort, [each for each in strategies if each.name in self.strategies()], records)
@@ -121,7 +123,7 @@ class Auto(Guided):
     """Spends one budget across all the images, on whatever is breaking them. The default."""
 
     name = "auto"
-    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "squares", "evolution")
+    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "squares", "evolution", "frequencies")
 
     reuse: bool = True
     patterns: bool = True

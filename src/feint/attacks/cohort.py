@@ -11,6 +11,7 @@ from feint.arithmetic import Arithmetic
 from feint.attacks.scheduler import Cost
 from feint.search import Case, Driver, Search
 from feint.search.driver import case_of, draw_dither
+from feint.search.evolution import Noise
 from feint.search.scores import loss, shows_goal
 from feint.search.state import SearchState
 from feint.threat import Floats, Ints, Pixels
@@ -18,8 +19,8 @@ from feint.threat import Floats, Ints, Pixels
 _NEARLY_BROKEN = 0.8
 """What an image counts for at a gap of 0, beside 1 once it is broken."""
 _FALL_WITH_GAP = 3
-_LEAST_CHANCE = 0.08
-_FOCUS = 3
+_LEAST_CHANCE = 0.03
+_FOCUS, _FAVOURED = 3, 0.15
 
 Turn = Callable[[Case, SearchState], Search]
 
@@ -34,6 +35,7 @@ class Cohort:
         dither = draw_dither(arena)
         self.cases = {at: case_of(arena, at, arena.rng("turns", at, arena.spent), dither) for at in images.tolist()}
         self.states = {image: SearchState.first(case) for image, case in self.cases.items()}
+        self.noise = Noise(arena.images.shape[1:])
         self.watcher: Watcher = lambda pixels, owners, answers: None
         self._rng = arena.rng("focus", arena.spent)
         clean = {image: loss(case, arena.clean[image : image + 1]) for image, case in self.cases.items()}
@@ -54,6 +56,10 @@ class Cohort:
 
     def gap(self, image: int) -> float:
         return float(self._gaps[image])
+
+    def clean_loss(self, image: int) -> float:
+        """A usual one stands in where the clean answer does not show the goal."""
+        return self._clean_losses.get(image, self._typical_loss)
 
     def left(self) -> Cost:
         queries = min(self.arena.remaining, self._queries - self.spent().queries) if len(self.open()) else 0
@@ -85,7 +91,7 @@ class Cohort:
         fair_share = charges.mean() + self.left().queries / len(images)
         gaps = (np.maximum(self._gaps[images], 0) + 0.05) * (1 + charges / fair_share / 4)
         sharpness = _FOCUS * (0.5 + self.share_spent())
-        chances = np.maximum(_LEAST_CHANCE, (np.quantile(gaps, 0.25) / gaps) ** sharpness)
+        chances = np.maximum(_LEAST_CHANCE, (np.quantile(gaps, _FAVOURED) / gaps) ** sharpness)
         return images.compress(self._rng.random(len(images)) < chances)[:most]
 
     def take_turns(self, images: Ints, turn: Turn, stage: str) -> None:

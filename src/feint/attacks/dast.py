@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from feint.arena import Arena
+from feint.attacks.checkpointed import train_in_rounds
 from feint.attacks.transfer import CraftingAttack
 from feint.devices import pick_device
 from feint.generators.losses import exploration, imitation
@@ -43,16 +44,20 @@ class Dast(CraftingAttack):
         if saved := arena.store.load("image-maker"):
             load_weights(maker, saved[0])
         steps = math.ceil(arena.budget / (_ROUNDS * BATCH))
-        # A generator that only repeats itself costs nothing, so the rounds are counted as well as the queries.
-        for number in range(progress["rounds"], progress["rounds"] + 2 * _ROUNDS):
+
+        def play(_: int) -> dict[str, float] | None:
             if self.spare(arena) < 2:
-                break
-            with seeded(arena.rng("round", number)):
-                loss = self._round(arena, maker, ensemble.members[0], buffer, steps)
-            arena.record_curve("substitute", number, loss=loss, **ensemble.measure(arena))
+                return None
+            return {"loss": self._round(arena, maker, ensemble.members[0], buffer, steps)}
+
+        def save(number: int) -> None:
             buffer.save(arena.store, "answers")
             arena.store.save("image-maker", weights_of(maker))
             ensemble.save(arena.store, shape, arena.classes, rounds=number + 1)
+
+        # A generator that only repeats itself costs nothing, so the rounds are counted as well as the queries.
+        numbers = range(progress["rounds"], progress["rounds"] + 2 * _ROUNDS)
+        train_in_rounds(arena, "substitute", numbers, ensemble, play, save)
         self.transfer(arena, ensemble)
 
     def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer, steps: int) -> float:

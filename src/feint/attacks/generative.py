@@ -10,6 +10,7 @@ from torch import nn
 
 from feint.arena import Arena
 from feint.attacks.base import Attack, Batch, Needs
+from feint.attacks.checkpointed import train_in_rounds
 from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
@@ -69,15 +70,17 @@ class GenerativeAttack(Attack):
             game, progress = self._set_up(arena)
             if len(game.clean) and not progress["begun"]:
                 game.warm_up(self._wave_queries(arena, game))
-        for epoch in range(progress["epoch"] + 1, game.schedule.epochs + 1 if len(game.clean) else 0):
-            with seeded(arena.rng("epoch", progress["budget"], epoch)):
-                log = game.play(epoch)
-            progress |= {"epoch": epoch, "played": progress["played"] + 1, "begun": True}
-            arena.record_curve(self.name, progress["played"], **log, **game.perturber.surrogate.measure(arena, 200))
-            self._save(arena, game, progress)
-        game.perturber.surrogate.measure(arena)
+        # Rounds go on counting through the schedule that a higher budget starts.
+        earlier = progress["played"] - progress["epoch"]
+
+        def save(number: int) -> None:
+            self._save(arena, game, progress | {"epoch": number - earlier, "played": number, "begun": True})
+
+        numbers = range(progress["played"] + 1, earlier + game.schedule.epochs + 1 if len(game.clean) else 0)
+        surrogate = game.perturber.surrogate
+        train_in_rounds(arena, self.name, numbers, surrogate, lambda number: game.play(number - earlier), save)
         if self.final != "generator":
-            Transfer(method=self.final, tries=1).transfer(arena, game.perturber.surrogate)
+            Transfer(method=self.final, tries=1).transfer(arena, surrogate)
         elif len(images := arena.unsolved()):
             arena.ask(game.perturber(arena.images[images], arena.goals[images]), images, "generate")
 

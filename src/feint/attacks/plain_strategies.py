@@ -1,6 +1,7 @@
 """The strategies of `auto` that need no surrogate."""
 
 import math
+from collections import defaultdict
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,11 +12,12 @@ from feint.answers import Answers
 from feint.attacks.cohort import Cohort
 from feint.attacks.scheduler import Cost, Quote, Strategy
 from feint.search import Case, Search
-from feint.search.case import standardised
 from feint.search.driver import single_probes
-from feint.search.evolution import Evolution, Spectrum
+from feint.search.evolution import Evolution
+from feint.search.frequencies import FrequencySearch
 from feint.search.scores import LABEL_SEARCHES
 from feint.search.sparse_rs import sparse_rs
+from feint.search.spectrum import Spectrum
 from feint.search.square import SHARES, square
 from feint.search.state import SearchState
 from feint.threat import Floats, Ints, Pixels
@@ -27,7 +29,6 @@ _FEWEST_IMAGES = 4
 _ALL_UNDER_WAY = 0.15
 """The share of the budget by which every image has a plain search."""
 _LEFT_BEHIND = 0.1
-_SPECTRUM_IMAGES = 32
 _DONORS = 16
 
 
@@ -259,20 +260,38 @@ def _plain_search(case: Case, state: SearchState) -> Search:
 
 
 class Evolve(_TurnTaking):
+    """Estimates the gradient from labels."""
+
     name = "evolution"
 
     def __init__(self, cohort: Cohort) -> None:
         super().__init__(cohort)
-        self._searches: dict[int, Evolution] = {}
+        self._searches = defaultdict[int, Evolution](Evolution)
 
     def eligible(self) -> Ints:
-        return np.empty(0, np.int64) if self._cohort.arena.threat.sparse else self._cohort.with_points()
-
-    def run(self, units: int) -> None:
-        states = self._cohort.states
-        images = sorted((at for at in states if states[at].has_point), key=self._cohort.gap)[:_SPECTRUM_IMAGES]
-        self._spectrum = Spectrum([standardised(states[image].direction) for image in images])
-        super().run(units)
+        return _with_dense_points(self._cohort, scored=False)
 
     def turn(self, case: Case, state: SearchState, probes: int) -> Search:
-        return self._searches.setdefault(case.index, Evolution()).turn(case, state, self._spectrum, probes)
+        return self._searches[case.index].turn(case, state, self._cohort.noise, probes)
+
+
+class Frequencies(_TurnTaking):
+    """Estimates the gradient from scores."""
+
+    name = "frequencies"
+
+    def __init__(self, cohort: Cohort) -> None:
+        super().__init__(cohort)
+        spectrum = Spectrum(cohort.arena.images.shape[1:])
+        self._searches = defaultdict[int, FrequencySearch](partial(FrequencySearch, spectrum))
+
+    def eligible(self) -> Ints:
+        return _with_dense_points(self._cohort, scored=True)
+
+    def turn(self, case: Case, state: SearchState, probes: int) -> Search:
+        return self._searches[case.index].turn(case, state, self._cohort.clean_loss(case.index), probes)
+
+
+def _with_dense_points(cohort: Cohort, *, scored: bool) -> Ints:
+    images = np.empty(0, np.int64) if cohort.arena.threat.sparse else cohort.with_points()
+    return images.compress([state.scored == scored for state in cohort.of(images)[1]])

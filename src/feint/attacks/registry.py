@@ -55,11 +55,13 @@ def build_attack(attack: str | Attack, settings: Mapping[str, Any]) -> Attack:
 
 
 def upgraded_settings(name: str, recorded: dict[str, Any]) -> dict[str, Any]:
-    """A run's settings as this release would record them. The first `auto` and `guided` recorded no `exclude`."""
-    if name not in ("auto", "guided") or "exclude" in recorded:
+    """A run's settings as this release would record them. One that came later has its default."""
+    if name not in ATTACKS:
         return recorded
-    kept = {key: value for key, value in recorded.items() if (key, value) != ("backbone", "timm/resnet18.a1_in1k")}
-    return {key: kept.get(key, default) for key, default in attack_class(name)().settings().items()}
+    # The first `auto` and `guided` recorded no `exclude`, and had one backbone.
+    if name in ("auto", "guided") and "exclude" not in recorded and recorded["backbone"] == "timm/resnet18.a1_in1k":
+        recorded = recorded | {"backbone": "auto"}
+    return {key: recorded.get(key, default) for key, default in attack_class(name)().settings().items()}
 
 
 def _convert(key: str, value: Any, hint: Any) -> Any:

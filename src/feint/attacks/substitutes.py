@@ -8,6 +8,7 @@ import torch
 
 from feint.arena import Arena
 from feint.attacks.base import Needs
+from feint.attacks.checkpointed import train_in_rounds
 from feint.attacks.transfer import CraftingAttack
 from feint.devices import pick_device
 from feint.errors import InputError
@@ -68,20 +69,21 @@ class SubstituteAttack(CraftingAttack):
                 fresh,
             )
         first = progress["first"]
-        for number in range(progress["rounds"], self.rounds + 1):
-            with seeded(arena.rng("round", number)):
-                if number and not len(buffer):
-                    break
-                queries = (
-                    self.augment(ensemble, buffer, first, number) if number else arena.pool[pool_order(arena)[:first]]
-                )
-                if not len(queries := queries[: min(self.spare(arena), buffer.capacity - len(buffer))]):
-                    break
-                buffer.add(queries, arena.ask(queries, stage="learn"))
-                loss = self._train(arena, ensemble, buffer, len(queries))
-            arena.record_curve("substitutes", number, loss=loss, **ensemble.measure(arena))
+
+        def play(number: int) -> dict[str, float] | None:
+            if number and not len(buffer):
+                return None
+            queries = self.augment(ensemble, buffer, first, number) if number else arena.pool[pool_order(arena)[:first]]
+            if not len(queries := queries[: min(self.spare(arena), buffer.capacity - len(buffer))]):
+                return None
+            buffer.add(queries, arena.ask(queries, stage="learn"))
+            return {"loss": self._train(arena, ensemble, buffer, len(queries))}
+
+        def save(number: int) -> None:
             buffer.save(arena.store, "answers")
             ensemble.save(arena.store, shape, arena.classes, rounds=number + 1, first=first)
+
+        train_in_rounds(arena, "substitutes", range(progress["rounds"], self.rounds + 1), ensemble, play, save)
         self.transfer(arena, ensemble)
 
     def _train(self, arena: Arena, ensemble: Ensemble, buffer: ReplayBuffer, added: int) -> float:

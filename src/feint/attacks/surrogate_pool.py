@@ -23,7 +23,7 @@ _TRIAL_STEPS = 4
 _TRIAL_SHARE = 0.004
 """Of the queries and of the arithmetic, for measuring one surrogate."""
 _FEWEST_TRIALS, _MOST_TRIALS = 12, 48
-_SHIFT_SHARPNESS = 6
+_EVIDENCE_SHARPNESS = 6
 _FULL_AGREEMENT = 0.97
 
 
@@ -84,8 +84,10 @@ class SurrogatePool:
         if parent := stands_out(public):
             self._arena.disclose(resembles=parent)
         if (best := max(members, key=lambda member: member.reach or 0)).shifting is None:
-            odds = (self._trial(cases, best).mean() + 1e-3) / ((best.reach or 0) + 1e-3)
-            best.shifting = float(odds**_SHIFT_SHARPNESS / (1 + odds**_SHIFT_SHARPNESS))
+            unshifted, shifted = best.reach or 0, self._trial(cases, best).mean()
+            best.shifting = _share_by_evidence(shifted, unshifted)
+            smoothed = self._trial(cases, replace(best, shifting=float(shifted > unshifted), smoothing=1)).mean()
+            best.smoothing = _share_by_evidence(smoothed, max(shifted, unshifted))
 
     def _trial_cases(self, cohort: Cohort) -> list[Case]:
         """Always the same images, so that surrogates can be compared from one round to the next."""
@@ -104,3 +106,8 @@ class SurrogatePool:
         radius = SearchState.first(cases[0]).radius
         directions = self._prior_of([member]).descend(cases, [radius] * len(cases), [-1] * len(cases), _TRIAL_STEPS)
         return measure_reach(self._arena, cases, directions, radius)
+
+
+def _share_by_evidence(reach: float, reach_without: float) -> float:
+    odds = float((reach + 1e-3) / (reach_without + 1e-3)) ** _EVIDENCE_SHARPNESS
+    return odds / (1 + odds)

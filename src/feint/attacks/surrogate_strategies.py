@@ -144,7 +144,7 @@ class Transfer(_WithSurrogates):
         )
 
         def turn(case: Case, state: SearchState) -> Search:
-            direction = standardised(sums[case.index])
+            cohort.noise.learn(direction := standardised(sums[case.index]))
             kept = yield from offer_and_measure(case, state, direction, _PRECISION)
             if blend and not kept and state.has_point and not case.threat.sparse:
                 # Two examples' errors are unlike, so their mean is often better than either.

@@ -33,6 +33,7 @@ STAGES = {
     "guided": "Searches in the directions that those copies suggest.",
     "squares": "Turns small squares of the change, mostly as those copies suggest.",
     "evolution": "Adds noise to the best change, and learns from each answer which way to move it.",
+    "frequencies": "Adds one cosine at a time to the best change, and learns from each answer which way to move it.",
     "resolution": "Finds how much of a photograph the model sees, and how sharply.",
     "rays": "Flips blocks of the change, using only the top class.",
     "square": "Changes random squares, and keeps those that move the scores.",

@@ -1,12 +1,12 @@
 """A search in which surrogates propose and queries only check, after GFCS (Lord et al., 2022)."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from feint.search.case import Case, Search, length, standardised
 from feint.search.credit import Credit
-from feint.search.evolution import blur
 from feint.search.scores import shows_goal
 from feint.search.sparse import varied
 from feint.search.square import random_window
@@ -79,8 +79,14 @@ def stepped(direction: Floats, step: Floats, size: float) -> Floats:
 def scattered(case: Case, direction: Floats) -> Floats:
     """A start for a new descent: the direction, mixed with blotches of noise."""
     _, height, width = direction.shape
-    blotches = blur(height) @ case.rng.standard_normal(direction.shape, np.float32) @ blur(width).T
+    blotches = _blur(height) @ case.rng.standard_normal(direction.shape, np.float32) @ _blur(width).T
     return standardised(direction) + standardised(blotches) * np.float32(_log_uniform(case, *_SCATTER))
+
+
+@cache
+def _blur(side: int) -> Floats:
+    weights = (np.abs(np.arange(side)[:, None] - np.arange(side)) <= 2).astype(np.float32)
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
 def _log_uniform(case: Case, low: float, high: float) -> float:

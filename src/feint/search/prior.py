@@ -14,7 +14,7 @@ from feint.crafting.losses import lead_over, log_odds
 from feint.crafting.sparse import SparseStep
 from feint.search.case import Case, standardised
 from feint.surrogates import Ensemble
-from feint.surrogates.augment import jitter, mirror, shift, shrunk
+from feint.surrogates.augment import blurred, jitter, mirror, shift, shrunk
 from feint.surrogates.members import Member, weights_by_reach
 from feint.surrogates.path import DifferentiablePath
 from feint.surrogates.precision import MixedPrecision
@@ -53,6 +53,8 @@ class GradientPrior:
             batch = torch.from_numpy(points[rows]).to(self._device, memory_format=torch.channels_last) / WHITE
             objective = Objective(ensemble, classes[rows].to(self._device), self._arena.threat.targeted, _loss, view)
             gradient = objective.gradient(batch.clamp(0, 1)).nan_to_num(0, 0, 0)
+            if member.smoothing:
+                gradient = gradient.lerp(blurred(blurred(gradient)), member.smoothing)
             return (
                 (-gradient / gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)).contiguous().cpu().numpy()
             )

@@ -27,6 +27,11 @@ def warp(batch: Tensor, spread: float = 0.04) -> Tensor:
     return warped.clamp(0, 1).contiguous(memory_format=torch.channels_last)
 
 
+def blurred(batch: Tensor) -> Tensor:
+    """By a 3×3 binomial kernel."""
+    return functional.avg_pool2d(functional.avg_pool2d(batch, 2, 1, 1, count_include_pad=False), 2, 1)
+
+
 def mirror(batch: Tensor) -> Tensor:
     return batch.flip(3) if _below(2) else batch
 

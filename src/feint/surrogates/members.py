@@ -29,6 +29,8 @@ class Member:
     """The mean share of the way to the goal that its examples take the model. None until it is measured."""
     shifting: float | None = None
     """The share of its gradients to take on a shifted view. None until that is measured, and then it is all."""
+    smoothing: float = 0
+    """The share of its gradient to blur. A robust model ignores the fine detail that a surrogate relies on."""
     accuracy: float = 0
     agreement: float | None = None
 
