@@ -19,6 +19,7 @@ from feint.threat import Floats, Ints, Pixels
 _NEARLY_BROKEN = 0.8
 """What an image counts for at a gap of 0, beside 1 once it is broken."""
 _FALL_WITH_GAP = 3
+_REAL_GAIN, _IMPATIENCE = 0.04, 3
 _LEAST_CHANCE = 0.03
 _FOCUS, _FAVOURED = 3, 0.15
 
@@ -42,6 +43,8 @@ class Cohort:
         self._clean_losses = {image: value for image, value in clean.items() if shows_goal(value)}
         self._typical_loss = max(1e-3, float(np.median(list(self._clean_losses.values()) or [1])))
         self._gaps = np.zeros(len(arena.images))
+        self._marked_gaps, self._marked_charges = np.full_like(self._gaps, np.inf), np.zeros_like(self._gaps)
+        """At each image's last real gain. One that has stalled may be as near as it can ever get."""
         self._measure(images)
 
     def open(self) -> Ints:
@@ -82,14 +85,19 @@ class Cohort:
 
     def choose(self, most: int, among: Ints | None = None) -> Ints:
         """Untried images come first. Then those near their goal are favoured, the more so as the budget runs out."""
+        if self.left().queries <= 0:
+            return np.empty(0, np.int64)
         images = self._rng.permutation(self.open() if among is None else among)
         charges = self.arena.charges()[images]
         if len(untried := images[charges <= 1]):
             return np.asarray(untried[:most])
         if self.arena.threat.eps is None or not self._focus or not len(images):
             return images[:most]
+        gained = images.compress(self._gaps[images] < self._marked_gaps[images] - _REAL_GAIN)
+        self._marked_gaps[gained], self._marked_charges[gained] = self._gaps[gained], self.arena.charges()[gained]
+        stalled = charges - self._marked_charges[images]
         fair_share = charges.mean() + self.left().queries / len(images)
-        gaps = (np.maximum(self._gaps[images], 0) + 0.05) * (1 + charges / fair_share / 4)
+        gaps = (np.maximum(self._gaps[images], 0) + 0.05) * (1 + _IMPATIENCE * stalled / fair_share)
         sharpness = _FOCUS * (0.5 + self.share_spent())
         chances = np.maximum(_LEAST_CHANCE, (np.quantile(gaps, _FAVOURED) / gaps) ** sharpness)
         return images.compress(self._rng.random(len(images)) < chances)[:most]

@@ -166,7 +166,9 @@ class Reuse(Strategy):
 
 
 class _TurnTaking(Strategy):
-    """Gives chosen images `TURN` probes each, or fewer when the budget would not go round."""
+    """Gives chosen images `probes` probes each, or fewer when the budget would not go round."""
+
+    probes = TURN
 
     def __init__(self, cohort: Cohort) -> None:
         self._cohort = cohort
@@ -178,12 +180,12 @@ class _TurnTaking(Strategy):
         raise NotImplementedError
 
     def quote(self) -> Quote | None:
-        return Quote(Cost(TURN), 4 * len(self.eligible()), _FEWEST_IMAGES)
+        return Quote(Cost(self.probes), 4 * len(self.eligible()), _FEWEST_IMAGES)
 
     def run(self, units: int) -> None:
         cohort = self._cohort
-        while units > 0 and cohort.left().queries > 0 and len(images := cohort.choose(units, self.eligible())):
-            probes = int(np.clip(cohort.left().queries / len(cohort.open()), 1, TURN))
+        while units > 0 and len(images := cohort.choose(units, self.eligible())):
+            probes = int(np.clip(cohort.left().queries / len(cohort.open()), 1, self.probes))
             cohort.take_turns(images, partial(self.turn, probes=probes), self.name)
             units -= len(images)
 
@@ -263,6 +265,7 @@ class Evolve(_TurnTaking):
     """Estimates the gradient from labels."""
 
     name = "evolution"
+    probes = 5 * TURN
 
     def __init__(self, cohort: Cohort) -> None:
         super().__init__(cohort)

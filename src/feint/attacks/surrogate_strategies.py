@@ -27,6 +27,7 @@ _DEAR = 0.2
 _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
 _START_WEIGHT = 3
+_WELL_ESTIMATED = 100
 _PRECISION = 0.08
 _FEWEST_IMAGES = _SQUARES = 8
 _MOST_STEPS = _MOST_WINDOWS = 3
@@ -48,12 +49,14 @@ class Surrogates:
         return self.pool
 
     def step(self, scheduler: Scheduler) -> bool:
-        """Train on the answers of the last slice, and run the next, on a random stream of its own."""
+        """Run a slice on a random stream of its own. Only surrogates that are in use train on its answers."""
         if self.pool is None:
             return scheduler.step()
         with self.pool.seeded():
-            self.pool.learner.replay()
-            return scheduler.step()
+            before, going = self.arithmetic.used, scheduler.step()
+            if going and self.arithmetic.used > before:
+                self.pool.learner.replay()
+            return going
 
     @property
     def generation(self) -> int:
@@ -71,6 +74,10 @@ class _WithSurrogates(Strategy):
         """The images that new surrogates have not been tried on. That comes before any other use of them."""
         images, generation = self._cohort.open(), self._surrogates.generation
         return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
+
+    def _open_to_steps(self, images: Ints) -> Ints:
+        """A step that one query happens to favour would only dilute what many have shown."""
+        return images.compress([state.evidence < _WELL_ESTIMATED for state in self._cohort.of(images)[1]])
 
     def _queries_per_gradient(self) -> float:
         """The price of one, by what is left of the queries and of the arithmetic."""
@@ -145,6 +152,8 @@ class Transfer(_WithSurrogates):
 
         def turn(case: Case, state: SearchState) -> Search:
             cohort.noise.learn(direction := standardised(sums[case.index]))
+            # A fresh start must be better outright, since it would replace all that searches have found.
+            state.radius = min(state.radius, state.distance)
             kept = yield from offer_and_measure(case, state, direction, _PRECISION)
             if blend and not kept and state.has_point and not case.threat.sparse:
                 # Two examples' errors are unlike, so their mean is often better than either.
@@ -171,14 +180,13 @@ class Guide(_WithSurrogates):
     def quote(self) -> Quote | None:
         if not (pool := self._surrogates.pool) or not pool.generation or len(self._due()):
             return None
-        steps, windows = self._turn()
-        return Quote(Cost(1 + windows, steps * pool.prior.cost), 16 * len(self._cohort.open()), 4 * _FEWEST_IMAGES)
+        (steps, windows), images = self._turn(), self._open_to_steps(self._cohort.open())
+        return Quote(Cost(1 + windows, steps * pool.prior.cost), 16 * len(images), 4 * _FEWEST_IMAGES)
 
     def run(self, units: int) -> None:
         cohort, prior = self._cohort, self._surrogates.load(self._cohort).prior
         steps, windows = self._turn()
-        while units > 0 and cohort.left().queries > 0:
-            images = cohort.choose(units)
+        while units > 0 and len(images := cohort.choose(units, self._open_to_steps(cohort.open()))):
             cases, states = cohort.of(images)
             ways, sizes = [state.direction for state in states], [step_size(case) for case in cases]
             for _ in range(steps):
@@ -201,15 +209,18 @@ class Squares(_WithSurrogates):
 
     name = "squares"
 
+    def _eligible(self) -> Ints:
+        return self._open_to_steps(self._cohort.with_points())
+
     def quote(self) -> Quote | None:
         pool, threat = self._surrogates.pool, self._cohort.arena.threat
         if not pool or not pool.generation or len(self._due()) or threat.norm != "linf":
             return None
-        return Quote(Cost(_SQUARES, pool.prior.cost), 8 * len(self._cohort.with_points()), _FEWEST_IMAGES)
+        return Quote(Cost(_SQUARES, pool.prior.cost), 8 * len(self._eligible()), _FEWEST_IMAGES)
 
     def run(self, units: int) -> None:
         cohort, prior = self._cohort, self._surrogates.load(self._cohort).prior
-        while units > 0 and cohort.left().queries > 0 and len(images := cohort.choose(units, cohort.with_points())):
+        while units > 0 and len(images := cohort.choose(units, self._eligible())):
             cases, states = cohort.of(images)
             changes = [case.steepest(at.direction, at.radius) for case, at in zip(cases, states, strict=True)]
             slopes = dict(zip(images.tolist(), prior.slopes(cases, changes, [at.rival for at in states]), strict=True))

@@ -17,10 +17,11 @@ from feint.threat import Floats
 
 _NOISE = 0.6
 """Of a probe, as a share of the direction."""
-_GAIN = 1.85
+_GAIN = 1.7
 """The length of a step. It grows with how large the direction's error is thought to be, beside the direction."""
 _USUAL, _PACE = 0.2, 0.03
-_RADIUS_STEP = 0.012
+_RADIUS_STEP = 0.008
+_PROBES_PER_OFFER = 20
 _KEPT_WHEN_REFUSED = 0.9
 
 
@@ -63,9 +64,12 @@ class Evolution:
     """Learnt from the probes, but not yet shown to give a better point."""
     stretch: float = 1.1
     """The probes' radius over the point's. Noise weakens a direction, so its boundary lies further out."""
-    probes: int = 0
 
     def turn(self, case: Case, state: SearchState, noises: Noise, probes: int) -> Search:
+        for done in range(0, probes, _PROBES_PER_OFFER):
+            yield from self._correct(case, state, noises, min(_PROBES_PER_OFFER, probes - done))
+
+    def _correct(self, case: Case, state: SearchState, noises: Noise, probes: int) -> Search:
         base, radius = state.direction, state.distance
         for _ in range(probes):
             mean, reach = base + self.correction, radius * self.stretch
@@ -73,8 +77,8 @@ class Evolution:
             answer = yield case.along(mean + noise, reach)
             state.learn(case, mean + noise, reach, answer)
             sign = 1 if case.meets(answer) else -1
-            self.probes += 1
-            self.stretch = min(max(self.stretch * math.exp(-sign * (_RADIUS_STEP + 0.1 / self.probes)), 0.7), 2)
+            state.evidence += 1
+            self.stretch = min(max(self.stretch * math.exp(-sign * (_RADIUS_STEP + 0.1 / state.evidence)), 0.7), 2)
             asked, opposite = (case.feasible(case.steepest(way, reach)) for way in (mean + noise, mean - noise))
             step = case.masked(noises.times(asked - opposite))
             if (spread := float(np.vdot(step, asked - opposite))) > 0:

@@ -18,6 +18,7 @@ _STEPS = (0.06, 0.4)
 _SQUARE_SHARES, _TRUST = (0.05, 0.3), (0.1, 2.4)
 _AGAINST = 0.3
 """Of the present signs, so that a square seldom stays as it is."""
+_TURNED = 0.4
 _SCATTER = (0.25, 3)
 _SPARSE_TRIES, _SPARSE_SHARES = 3, (0.05, 0.4)
 _WINDOW_SHARES = (0.25, 0.7)
@@ -60,7 +61,8 @@ def squares_turn(case: Case, state: SearchState, slope: Floats, count: int) -> S
         window, direction = random_window(case, side), state.direction.copy()
         colour = case.rng.standard_normal((len(slope), 1, 1), np.float32)
         push = _log_uniform(case, *_TRUST) * slope[window] + colour - _AGAINST * np.sign(direction[window])
-        direction[window] = np.copysign(direction[window], push)
+        # One query is little evidence, so what has turned is easily turned back.
+        direction[window] *= np.where(push * direction[window] < 0, -_TURNED, 1)
         yield from offer(case, state, direction)
 
 

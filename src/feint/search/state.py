@@ -37,11 +37,15 @@ class SearchState:
     loss: float = math.inf
     """Of the point, or infinite while the image goes by labels."""
     distance: float = math.inf
-    """The least radius at which the goal has been met."""
+    """The radius at which the direction has met the goal."""
+    nearest: float = math.inf
+    """The least at which any has. A search may give some of that up, to leave a dead end."""
     last_loss: float = math.inf
     """Of the latest probe, if it could be set against the point's."""
     rival: int = -1
     """The class that was last seen to compete with the goal's."""
+    evidence: int = 0
+    """The labels that the direction has been estimated from."""
     streak: int = 0
     ties: int = 0
 
@@ -61,10 +65,10 @@ class SearchState:
     def gap(self, case: Case, typical_loss: float) -> float:
         """How far the image is from broken: 0 at the goal, and about 1 before any attack."""
         if not case.bound:
-            return math.log(min(self.distance, case.widest) / case.widest)
+            return math.log(min(self.nearest, case.widest) / case.widest)
         if self.scored:
             return self.loss / typical_loss
-        return math.log(min(self.distance / case.bound, 2 * _FARTHEST))
+        return math.log(min(self.nearest / case.bound, 2 * _FARTHEST))
 
     def learn(self, case: Case, direction: Floats, radius: float, answer: Answers) -> bool:
         """Take in the answer to one probe, and return whether its direction is now the best."""
@@ -74,6 +78,7 @@ class SearchState:
             if radius > (self.radius if self.scored else max(self.distance, self.radius)):
                 return False
             self.direction, self.distance, self.loss, self.streak = direction, radius, math.inf, max(self.streak, 0) + 1
+            self.nearest = min(self.nearest, radius)
             step = math.exp(-min(_LARGEST_STEP, _STEP_IN * 1.6 ** min(self.streak - 1, 9)))
             self.radius = max(case.bound or 0.6, radius * (_SCORED_STEP if self._can_score(case, answer) else step))
             return True
@@ -107,7 +112,7 @@ class SearchState:
         """It may go past the point's own distance, which lets a search leave a dead end."""
         self.streak = min(self.streak, 0) - 1
         self.radius *= math.exp(_STEP_OUT * 1.3 ** min(max(0, -self.streak - 6), 15))
-        self.radius = min(self.radius, _SLACK * self.distance)
+        self.radius = min(self.radius, _SLACK * self.nearest)
 
     def _can_score(self, case: Case, answer: Answers) -> bool:
         return self.ties < _TIE_LIMIT and shows_goal(loss(case, answer))

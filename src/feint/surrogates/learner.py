@@ -42,6 +42,8 @@ _LEAST_WEIGHT = 0.03
 _CLOSE = 0.8
 _REPLAY_PASSES, _REPLAY_RATE, _REPLAY_SHARE, _AVERAGING = 4.0, 0.006, 0.8, 0.05
 _REPLAY_ARITHMETIC = 0.25
+_MOST_OWED = 0.04
+"""Of the budget: the answers that surrogates catch up on after a time out of use."""
 _REPLAYED_LABELS = 0.15
 
 
@@ -275,7 +277,7 @@ class Learner:
     def remember(self, pixels: Pixels, owners: Ints | None, answers: Answers) -> None:
         if any(member.trained == "itself" for member in self.members):
             self._replay.add(pixels, answers, owners)
-            self._owed += len(answers)
+            self._owed = min(self._owed + len(answers), 4 * BATCH + _MOST_OWED * self._arena.budget)
 
     def replay(self) -> None:
         """Train on the answers that have come in, so that one image's queries help the others.
