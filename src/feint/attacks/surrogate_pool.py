@@ -25,6 +25,7 @@ _TRIAL_SHARE = 0.004
 _FEWEST_TRIALS, _MOST_TRIALS = 12, 48
 _EVIDENCE_SHARPNESS = 6
 _FULL_AGREEMENT = 0.97
+_REAL_GAIN = 1.1
 
 
 class SurrogatePool:
@@ -56,7 +57,7 @@ class SurrogatePool:
         best = max(learner.members, key=lambda member: member.reach or 0)
         # Agreement on images that were trained on says nothing.
         disagreement = 1 if learner.trains_on_audited else max(0, _FULL_AGREEMENT - (best.agreement or 0))
-        self.room_to_improve = min(1, 10 * disagreement) * (1 if (best.reach or 0) > before else 0.25)
+        self.room_to_improve = min(1, 10 * disagreement) * (1 if (best.reach or 0) > _REAL_GAIN * before else 0.1)
         self._adopt()
 
     def seeded(self) -> AbstractContextManager[None]:

@@ -36,9 +36,11 @@ def measure_reach(arena: Arena, cases: Sequence[Case], directions: Sequence[Floa
         ]
 
     if goes_by_scores(arena, cases):
-        met, losses = map(np.array, zip(*ask(np.full(len(cases), radius)), strict=True))
-        before = np.maximum([_clean_loss(arena, case) for case in cases], 1e-6)
-        return np.asarray(np.clip(np.maximum(met, 1 - losses / before), 0, 1 / _NEAREST))
+        answers = ask(np.full(len(cases), radius))
+        losses = np.array([value if shows_goal(value) or not met else 0 for met, value in answers])
+        before = np.array([_clean_loss(arena, case) for case in cases])
+        # Against the images' mean, since one that begins near its goal would show any surrogate as good.
+        return np.asarray(np.clip((before - losses) / max(before.mean(), 1e-6), 0, 1 / _NEAREST))
     low, high = np.full(len(cases), math.log(_NEAREST)), np.full(len(cases), math.log(_FARTHEST))
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
