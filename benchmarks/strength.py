@@ -21,6 +21,7 @@ import feint
 from feint.attacks import ATTACKS, attack_class
 from feint.attacks.auto import Auto
 from feint.store import write_atomically
+from feint.threat import Floats
 
 HERE = Path(__file__).parent
 COMPARED = ["auto", "white-box", "rays", "cgba", "square", "sparse-rs", *PEERS]
@@ -64,13 +65,20 @@ def source_of(attack: str) -> str:
         raise SystemExit(f"{attack} needs {package}; `make .venv/peers` installs the peers") from None
 
 
-def measure_feint(attack: str, trial: Trial, budget: int, seed: int) -> list[int]:
-    """Every query counts, the clean ones too. The white-box reference has the model's file, and needs none."""
+def measure_feint(attack: str, trial: Trial, budget: int, seed: int) -> tuple[list[int], list[int]]:
+    """The queries, clean ones too, and the seconds by each success. The white-box reference has the model's file."""
     case, white_box = trial.case, attack == "white-box"
     name = "auto" if attack in (*ABLATIONS, "white-box") else attack
     withheld = {"exclude": case.withheld} if case.withheld and name in ("auto", "guided") else {}
+    started, times = time.process_time(), []
+
+    def timed(batch: Floats) -> Floats:
+        logits = trial.model(batch)
+        times.extend([round(time.process_time() - started)] * len(batch))
+        return logits
+
     result = feint.audit(
-        trial.file if white_box else trial.model,
+        trial.file if white_box else timed,
         trial.images.transpose(0, 2, 3, 1),
         trial.labels,
         attack=name,
@@ -87,8 +95,9 @@ def measure_feint(attack: str, trial: Trial, budget: int, seed: int) -> list[int
         progress=False,
     )
     if white_box:
-        return [0] * result.data["white_box"]["broken"]
-    return sorted(row["total_at_break"] for row in result.broken)
+        return [0] * result.data["white_box"]["broken"], []
+    breaks = sorted(row["total_at_break"] for row in result.broken)
+    return breaks, [times[total - 1] for total in breaks]
 
 
 def read_cells(path: Path) -> dict[tuple, Cell]:
@@ -112,10 +121,11 @@ def measure(options: argparse.Namespace) -> None:
                 continue
             source, trial, started = source_of(attack), trial_of(name, images), time.process_time()
             if attack in PEERS:
-                breaks = measure_peer(PEERS[attack], trial, images * budget, options.seed)
+                breaks, times = measure_peer(PEERS[attack], trial, images * budget, options.seed), []
             else:
-                breaks = measure_feint(attack, trial, images * budget, options.seed)
-            keep_cell(options.results, Cell(*key, source, breaks, seconds := round(time.process_time() - started)))
+                breaks, times = measure_feint(attack, trial, images * budget, options.seed)
+            seconds = round(time.process_time() - started)
+            keep_cell(options.results, Cell(*key, source, breaks, seconds, times))
             print(f"{name}: {attack} broke {len(breaks)} of {images} in {seconds} s", file=sys.stderr)
 
 

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from strength_cases import CASES
@@ -22,6 +22,8 @@ class Cell:
     breaks: list[int]
     seconds: int
     """Of the processor, the model's included."""
+    times: list[int] = field(default_factory=list)
+    """The seconds by each success, for feint's attacks."""
 
     @property
     def key(self) -> tuple[str, int, int, int, str]:
@@ -34,6 +36,10 @@ class Cell:
     def queries_for(self, share: float) -> str:
         count = math.ceil(share * self.images)
         return f"{self.breaks[count - 1] / self.images:.0f}" if count <= len(self.breaks) else "–"
+
+    def seconds_for(self, share: float) -> str:
+        count = math.ceil(share * self.images)
+        return str(self.times[count - 1]) if count <= len(self.times) else "–"
 
 
 def _groups(cells: list[Cell]) -> list[list[Cell]]:
@@ -53,11 +59,13 @@ def tables(cells: list[Cell]) -> str:
                 f"`{cell.attack}`",
                 *(f"{cell.broken(mark):.1%}" for mark in marks),
                 *map(cell.queries_for, (0.5, 0.9)),
+                cell.seconds_for(0.5),
                 str(cell.seconds),
             ]
             for cell in group
         ]
-        header = ["attack", *(f"at {mark:,}" for mark in marks), "queries for 50%", "for 90%", "seconds"]
+        header = ["attack", *(f"at {mark:,}" for mark in marks), "queries for 50%", "for 90%"]
+        header += ["seconds for 50%", "in all"]
         lines += [f"`{first.case}`: {CASES[first.case].describe()}; {first.images} images, seed {first.seed}.", ""]
         lines += [f"| {' | '.join(row)} |" for row in [header, ["---", *["---:"] * (len(header) - 1)], *rows]] + [""]
     return "\n".join(lines)

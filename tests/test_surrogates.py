@@ -10,6 +10,7 @@ from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.store import Store
 from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.adam import Adam
+from feint.surrogates.augment import blurred
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.choosing import jacobian_queries, linear_queries
 from feint.surrogates.cost import multiplications
@@ -175,3 +176,17 @@ def test_an_error_that_varies_within_a_group_costs_far_more_than_one_that_does_n
     steady = torch.tensor([[0.5, -0.5]] * GROUP)
     varying = steady * (-1) ** torch.arange(GROUP)[:, None]
     assert MatchLogits(1)(varying, samples) > 10 * MatchLogits(1)(steady, samples)
+
+
+def test_a_softened_deep_network_answers_the_same_and_passes_less_gradient_through_its_branches():
+    torch.manual_seed(0)
+    network = build_network("public:vit_tiny_patch16_224", (3, 64, 64), 5).eval()
+    twin, images = softened(network), torch.rand(2, 3, 64, 64, requires_grad=True)
+    assert torch.allclose(twin(images), network(images), atol=1e-5)
+    damped, whole = (torch.autograd.grad(each(images)[:, 0].sum(), images)[0].norm() for each in (twin, network))
+    assert 0 < damped < 0.6 * whole
+
+
+@pytest.mark.parametrize("sides", [(1, 1), (2, 7), (8, 8)])
+def test_blurring_keeps_the_size_and_a_flat_image(sides):
+    assert torch.allclose(blurred(torch.ones(2, 3, *sides)), torch.ones(2, 3, *sides))

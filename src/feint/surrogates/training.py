@@ -21,7 +21,7 @@ from feint.surrogates.sharing import across_ranks, replicated
 
 BATCH = 64
 _SPREAD = 3
-_DIFFERENCES_WEIGHT = 15
+_DIFFERENCES_WEIGHT, _DIVERGENCE_WEIGHT = 15, 0.6
 ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
 Fit = Callable[[Tensor, Samples], Tensor]
@@ -64,9 +64,11 @@ class MatchLogits:
 
     def __call__(self, logits: Tensor, samples: Samples) -> Tensor:
         assert samples.scores is not None
-        error = logits - self.scale * samples.scores
+        error = logits - (wanted := self.scale * samples.scores)
         error = error - error.mean(1, keepdim=True)
-        loss = functional.smooth_l1_loss(error, torch.zeros_like(error))
+        # Regression alone spends its first steps on the unlikely classes.
+        divergence = functional.kl_div(logits.log_softmax(1), wanted.softmax(1), reduction="batchmean")
+        loss = functional.smooth_l1_loss(error, torch.zeros_like(error)) + _DIVERGENCE_WEIGHT * divergence
         if not samples.grouped:
             return loss
         spreads = error[: samples.grouped].view(-1, GROUP, error.shape[1]).var(1, correction=0).mean(1)
