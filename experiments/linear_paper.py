@@ -11,6 +11,15 @@ ARCHITECTURES = "abcde"
 _SETTINGS = {"mnist": ("mnist_c", 600, 6000, 1.0, 3), "gtsrb": ("gtsrb_cnn", 300, 3920, 6.0, 10)}
 _FGSM = {"eps": 0.2}
 _CARLINI_WAGNER = {"norm": "l2", "eps": "none", "target": "next"}
+_CHOICES = {
+    "loss": {"direction": "loss"},
+    "unsigned": {"signed": False},
+    "restart": {"restart": True},
+    "probabilities": {"match": "probabilities"},
+    "fixed-step": {"step": 0.4, "warp": 0},
+    "published": {"step": 0.4, "warp": 0, "match": "probabilities", "optimiser": "sgd"},
+}
+"""What the paper leaves unknown, one at a time, and then all that it does say."""
 
 
 def _experiment(name: str, data: str, threat: dict, attack: str, **settings: object) -> Experiment:
@@ -33,7 +42,8 @@ def _on(data: str) -> Iterator[Experiment]:
     for count in range(1, len(ARCHITECTURES) + 1):
         together = _experiment(f"{count}-cw", data, _CARLINI_WAGNER, "linear-ensemble", substitutes=count)
         yield replace(together, pictured=True)
-    yield _experiment("short-step-cw", data, _CARLINI_WAGNER, "linear-ensemble", step=0.1)
+    for name, settings in _CHOICES.items():
+        yield _experiment(f"{name}-cw", data, _CARLINI_WAGNER, "linear-ensemble", substitutes=1, **settings)
     reference = _experiment("auto", data, _CARLINI_WAGNER, "auto")
     yield replace(reference, options={**_CARLINI_WAGNER, "settings": {"effort": Scaled(0.0001, 1.0, 1.0)}})
     reference = _experiment("auto-bounded", data, _FGSM, "auto")

@@ -50,6 +50,9 @@ class Cohort:
     def open(self) -> Ints:
         return np.intersect1d(self.images, self.arena.unsolved(), assume_unique=True)
 
+    def untried(self, images: Ints) -> Ints:
+        return images.compress(self.arena.charges()[images] <= 1)
+
     def with_points(self) -> Ints:
         """The open images on which answers can tell a better direction from a worse one."""
         return np.array([image for image in self.open().tolist() if self.states[image].has_point], np.int64)
@@ -88,13 +91,13 @@ class Cohort:
         if self.left().queries <= 0:
             return np.empty(0, np.int64)
         images = self._rng.permutation(self.open() if among is None else among)
-        charges = self.arena.charges()[images]
-        if len(untried := images[charges <= 1]):
-            return np.asarray(untried[:most])
+        if len(untried := self.untried(images)):
+            return untried[:most]
         if self.arena.threat.eps is None or not self._focus or not len(images):
             return images[:most]
         gained = images.compress(self._gaps[images] < self._marked_gaps[images] - _REAL_GAIN)
         self._marked_gaps[gained], self._marked_charges[gained] = self._gaps[gained], self.arena.charges()[gained]
+        charges = self.arena.charges()[images]
         stalled = charges - self._marked_charges[images]
         fair_share = charges.mean() + self.left().queries / len(images)
         gaps = (np.maximum(self._gaps[images], 0) + 0.05) * (1 + _IMPATIENCE * stalled / fair_share)

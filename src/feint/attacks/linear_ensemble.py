@@ -1,6 +1,6 @@
 """Linear augmentation with ensemble training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -9,11 +9,14 @@ from feint.arena import Arena
 from feint.attacks.substitutes import SubstituteAttack
 from feint.errors import InputError
 from feint.surrogates import Ensemble, ReplayBuffer
+from feint.surrogates.augment import warp
 from feint.surrogates.choosing import linear_queries
 from feint.surrogates.training import Fit, MatchLogits, match_labels, match_probabilities
 from feint.threat import Pixels
 
 _ARCHITECTURES = "abcde"
+_STEP_BY_CONTRAST = 1.0
+"""In deviations of the image's own pixels. A step that suits a digit would bury a dark photograph."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,8 @@ class LinearEnsemble(SubstituteAttack):
     confidence: float = 3.0
     substitutes: int = 5
     architectures: str = _ARCHITECTURES
-    step: float = 0.4
+    step: float | None = None
+    warp: float = 0.05
     direction: Literal["class", "loss"] = "class"
     signed: bool = True
     match: Literal["logits", "probabilities"] = "logits"
@@ -50,4 +54,8 @@ class LinearEnsemble(SubstituteAttack):
 
     def augment(self, ensemble: Ensemble, buffer: ReplayBuffer, first: int, number: int) -> Pixels:
         initial = buffer[torch.arange(min(first, len(buffer)), device=buffer.device)]
-        return linear_queries(ensemble, initial, self.step, towards_class=self.direction == "class", signed=self.signed)
+        if self.warp:
+            initial = replace(initial, images=warp(initial.images, self.warp))
+        contrasts = initial.images.std((1, 2, 3), correction=0, keepdim=True)
+        step = _STEP_BY_CONTRAST * contrasts if self.step is None else self.step
+        return linear_queries(ensemble, initial, step, towards_class=self.direction == "class", signed=self.signed)

@@ -13,7 +13,7 @@ from feint.attacks.cohort import Cohort
 from feint.attacks.scheduler import Cost, Quote, Strategy
 from feint.search import Case, Search
 from feint.search.driver import single_probes
-from feint.search.evolution import Evolution
+from feint.search.evolution import WELL_ESTIMATED, Evolution
 from feint.search.frequencies import FrequencySearch
 from feint.search.scores import LABEL_SEARCHES
 from feint.search.sparse_rs import sparse_rs
@@ -29,6 +29,7 @@ _FEWEST_IMAGES = 4
 _ALL_UNDER_WAY = 0.15
 """The share of the budget by which every image has a plain search."""
 _LEFT_BEHIND = 0.1
+_LABELS_PER_VALUE = 0.3
 _DONORS = 16
 
 
@@ -185,7 +186,8 @@ class _TurnTaking(Strategy):
     def run(self, units: int) -> None:
         cohort = self._cohort
         while units > 0 and len(images := cohort.choose(units, self.eligible())):
-            probes = int(np.clip(cohort.left().queries / len(cohort.open()), 1, self.probes))
+            waiting = max(len(images), len(cohort.untried(cohort.open())))
+            probes = int(np.clip(cohort.left().queries / waiting, 1, self.probes))
             cohort.take_turns(images, partial(self.turn, probes=probes), self.name)
             units -= len(images)
 
@@ -262,17 +264,24 @@ def _plain_search(case: Case, state: SearchState) -> Search:
 
 
 class Evolve(_TurnTaking):
-    """Estimates the gradient from labels."""
+    """Estimates the gradient from labels. That pays only after many probes, so it keeps to the images it has begun."""
 
     name = "evolution"
-    probes = 5 * TURN
+    probes = WELL_ESTIMATED
 
     def __init__(self, cohort: Cohort) -> None:
         super().__init__(cohort)
         self._searches = defaultdict[int, Evolution](Evolution)
 
     def eligible(self) -> Ints:
-        return _with_dense_points(self._cohort, scored=False)
+        cohort, images = self._cohort, _with_dense_points(self._cohort, scored=False)
+        begun = np.array([state.evidence >= WELL_ESTIMATED for state in cohort.of(images)[1]], bool)
+        # A label tells of one dimension, so a few are lost on a large image.
+        if cohort.left().queries < _LABELS_PER_VALUE * cohort.arena.images[0].size and not begun.any():
+            return images[:0]
+        waiting = sorted(images[~begun].tolist(), key=cohort.gap)
+        room = max(_FEWEST_IMAGES - begun.sum(), begun.sum() // 2)
+        return np.array(images[begun].tolist() + waiting[:room], np.int64)
 
     def turn(self, case: Case, state: SearchState, probes: int) -> Search:
         return self._searches[case.index].turn(case, state, self._cohort.noise, probes)

@@ -13,6 +13,7 @@ from feint.rounds import ROUNDS, queries_for
 from feint.search import Case, Search
 from feint.search.case import standardised
 from feint.search.credit import Credit
+from feint.search.evolution import WELL_ESTIMATED
 from feint.search.guided import guided_turn, scattered, sparse_turn, squares_turn, step_size, stepped
 from feint.search.state import SearchState, offer, offer_and_measure
 from feint.threat import Floats, Ints
@@ -27,7 +28,6 @@ _DEAR = 0.2
 _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
 _START_WEIGHT = 3
-_WELL_ESTIMATED = 100
 _PRECISION = 0.08
 _FEWEST_IMAGES = _SQUARES = 8
 _MOST_STEPS = _MOST_WINDOWS = 3
@@ -77,7 +77,7 @@ class _WithSurrogates(Strategy):
 
     def _open_to_steps(self, images: Ints) -> Ints:
         """A step that one query happens to favour would only dilute what many have shown."""
-        return images.compress([state.evidence < _WELL_ESTIMATED for state in self._cohort.of(images)[1]])
+        return images.compress([state.evidence < WELL_ESTIMATED for state in self._cohort.of(images)[1]])
 
     def _queries_per_gradient(self) -> float:
         """The price of one, by what is left of the queries and of the arithmetic."""

@@ -13,7 +13,6 @@ from feint.store import Store
 from feint.surrogates import Ensemble
 from feint.surrogates.heads import HEAD_IMAGES, fit_head, supplied_surrogates
 from feint.surrogates.replay_buffer import empty_buffer
-from feint.surrogates.soften import softened
 from feint.surrogates.tensors import seeded
 from feint.surrogates.training import MatchLogits
 from feint.threat import Pixels, Threat
@@ -49,7 +48,7 @@ class CraftingAttack(Attack):
 
     def transfer(self, arena: Arena, ensemble: Ensemble) -> None:
         """Tries after the first start from a random point, so the methods without one have a single try."""
-        threat = arena.threat
+        threat, ensemble = arena.threat, ensemble.softened()
         for attempt in range(self._tries(arena)):
             unsolved = arena.unsolved()
             for images in np.split(unsolved, range(_CHUNK, len(unsolved), _CHUNK)):
@@ -86,7 +85,7 @@ def _supplied(arena: Arena) -> Ensemble:
     """One with other classes gets a head that is fitted to the clean answers."""
     device, members = pick_device(arena.device), []
     for network, new_head in supplied_surrogates(arena, device):
-        members.append(softened(network))
+        members.append(network)
         if new_head:
             clean = empty_buffer(arena, device, len(arena.images))
             clean.add(arena.images, arena.clean)
@@ -101,7 +100,7 @@ def _supplied(arena: Arena) -> Ensemble:
 
 def craft_on_learnt(crafter: Crafter, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
     crafter.check(threat)
-    ensemble = Ensemble.learnt(store, pick_device(device))
+    ensemble = Ensemble.learnt(store, pick_device(device)).softened()
     goals = ensemble.vote(ensemble.logits(batch.pixels)) if batch.goals is None else batch.goals
     with seeded(np.random.default_rng(0)):
         return crafter(ensemble, threat, batch.pixels, goals)

@@ -22,6 +22,8 @@ _GAIN = 1.7
 _USUAL, _PACE = 0.2, 0.03
 _RADIUS_STEP = 0.008
 _PROBES_PER_OFFER = 20
+WELL_ESTIMATED = 100
+"""The labels after which a direction is worth more than any one step away from it."""
 _KEPT_WHEN_REFUSED = 0.9
 
 

@@ -17,7 +17,9 @@ def jacobian_queries(ensemble: Ensemble, samples: Samples, step: float) -> Pixel
     return to_pixels(samples.images - step * _loss_gradient(ensemble, samples.images, samples.labels).sign())
 
 
-def linear_queries(ensemble: Ensemble, samples: Samples, step: float, *, towards_class: bool, signed: bool) -> Pixels:
+def linear_queries(
+    ensemble: Ensemble, samples: Samples, step: float | Tensor, *, towards_class: bool, signed: bool
+) -> Pixels:
     """One step up the weighted loss on the model's answers, or down the loss on a random other class."""
     if towards_class:
         classes = ensemble.members[0](samples.images[:1]).shape[1]

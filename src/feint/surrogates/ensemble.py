@@ -1,7 +1,7 @@
 """Weighted surrogates that are crafted on, measured and saved together."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from feint.store import Arrays, Store
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.networks import build_network
 from feint.surrogates.sharing import in_batches
+from feint.surrogates.soften import softened
 from feint.surrogates.tensors import load_weights, to_tensor, weights_of
 from feint.threat import Bools, Ints, Pixels
 
@@ -41,6 +42,9 @@ class Ensemble:
         source: WeightSource | None = None,
     ) -> "Ensemble":
         return cls([build_network(kind, shape, classes, source) for kind in kinds], list(kinds), device)
+
+    def softened(self) -> "Ensemble":
+        return replace(self, members=list(map(softened, self.members)))
 
     def weighted(self) -> Iterator[tuple[nn.Module, float]]:
         return zip(self.members, self.weights, strict=True)
