@@ -16,7 +16,7 @@ from feint.search.scores import loss, shows_goal
 from feint.search.state import SearchState
 from feint.threat import Floats, Ints, Pixels
 
-_NEARLY_BROKEN = 0.8
+_NEARLY_BROKEN = 0.6
 """What an image counts for at a gap of 0, beside 1 once it is broken."""
 _FALL_WITH_GAP = 3
 _REAL_GAIN, _IMPATIENCE = 0.04, 3
