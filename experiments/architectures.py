@@ -73,7 +73,10 @@ def cifar10_resnet32() -> nn.Module:
 
 
 def imagenet_resnet34(synsets: Sequence[str] | None = None) -> nn.Module:
-    """With `synsets`, it has those classes only. Any that ImageNet knows start from their pretrained weights."""
+    """With `synsets`, it has those classes only. Any that ImageNet knows start from their pretrained weights.
+
+    Such a network is for small images, and doubles their size, since 60 of each class cannot teach it a new scale.
+    """
     network = timm.create_model("resnet34.tv_in1k", pretrained=True)
     if synsets:
         known = {synset: row for row, synset in enumerate(ImageNetInfo().label_names())}
@@ -82,6 +85,7 @@ def imagenet_resnet34(synsets: Sequence[str] | None = None) -> nn.Module:
             for row, synset in enumerate(synsets):
                 if synset in known:
                     network.fc.weight[row] = pretrained.weight[known[synset]]
+        network = nn.Sequential(nn.Upsample(scale_factor=2, mode="bilinear"), network)
     return nn.Sequential(_normalise(), network)
 
 

@@ -39,12 +39,13 @@ class DataSet:
         return next((path for name in names if (path := self.root / self.name / name).exists()), None)
 
     def attacker_images(self, count: int) -> np.ndarray:
-        """Unlabelled NHWC images that are never attacked: from the pool if that is large enough, else from `train`."""
-        source = self.split("pool")
-        if len(source) < count and self._path("train"):
-            source = self.split("train")
-        rows = np.sort(np.random.default_rng(0).permutation(len(source))[:count])
-        return source.pixels[rows].transpose(0, 2, 3, 1)
+        """Unlabelled NHWC images that are never attacked: the pool if that is enough, else `train`, else both."""
+        pixels = self.split("pool").pixels
+        if len(pixels) < count and self._path("train"):
+            train = self.split("train").pixels
+            pixels = train if len(train) >= count else np.concatenate([train, pixels])
+        rows = np.sort(np.random.default_rng(0).permutation(len(pixels))[:count])
+        return pixels[rows].transpose(0, 2, 3, 1)
 
 
 @cache

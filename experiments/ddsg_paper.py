@@ -40,33 +40,26 @@ D1_ACCURACY_AND_AGREEMENT = {
     "mnist-b-targeted": (99.12, 99.16),
     "mnist-c-targeted": (99.27, 99.22),
 }
-_MNIST_QUERIES_PER_TRAINING_IMAGE = {"a": (15, 70), "b": (20, 75), "c": (28, 109)}
 
-_POOL = Scaled(32, 5000, 60_000)
-_EFFORT = Scaled(0.0001, 1.0, 10.0)
-_LOW_EFFORT = Scaled(0.0001, 0.08, 10.0)
-_CPU_EFFORTS = {
-    "mnist-a-untargeted": 0.4,
-    "mnist-b-untargeted": 0.4,
-    "mnist-a-targeted": 0.2,
-    "mnist-b-targeted": 0.2,
-    "cifar10-targeted": 0.4,
-}
-"""Below the default, to keep the `cpu` scale to a few hours."""
+_POOL = Scaled(32, 20_000, 60_000)
+_EFFORT = Scaled(0.0001, 1.0, 1.0)
 _ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
 _ON_D1 = {method: {"final": method} for method in ("fgsm", "pgd")}
 
 
 def _trained(name: str, target: str, threat: dict, attack: str, queries: Scaled, **settings: object) -> Experiment:
-    options = {**threat, "access": "label", "attack": attack, "settings": {"effort": _LOW_EFFORT, **settings}}
+    options = {**threat, "access": "label", "attack": attack, "settings": {"effort": _EFFORT, **settings}}
     return Experiment(name, target, queries, options, pool=_POOL)
 
 
-def _references(case: str, target: str, threat: dict, each: int) -> Iterator[Experiment]:
-    """`auto` with `each` queries an image, and the white-box reference, whose audit has no budget for an attack."""
-    queries = Scaled(40, 200 * (each - 1), 1000 * (each - 1))
-    yield _trained(f"{case}-auto", target, threat, "auto", queries, effort=Scaled(0.0001, 1.0, 1.0))
-    yield Experiment(f"{case}-white-box", target, Scaled(0, 0, 0), {**threat, "attack": "square"}, white_box=True)
+def _white_box(case: str, target: str, threat: dict) -> Experiment:
+    """Its audit has no budget for an attack."""
+    return Experiment(f"{case}-white-box", target, Scaled(0, 0, 0), {**threat, "attack": "square"}, white_box=True)
+
+
+def _auto(case: str, target: str, threat: dict, each: int) -> Experiment:
+    auto = _trained(f"{case}-auto", target, threat, "auto", Scaled(40, 200 * (each - 1), 1000 * (each - 1)))
+    return replace(auto, pool=Scaled(32, 5000, 5000))
 
 
 def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int, preset: str) -> Iterator[Experiment]:
@@ -74,6 +67,7 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
     jacobian = {"initial": Scaled(16, 150, 150), "step": 1.0, "rounds": 30, "method": "fgsm", **_ONE_TRY}
     seeds = _trained(f"{case}-jacobian", target, threat, "jacobian", Scaled(50, 6000, 18_000), **jacobian)
     seeds.options["settings"]["effort"] = Scaled(0.003, 1.0, 1.0)
+    seeds = replace(seeds, pool=jacobian["initial"])
     wide = replace(seeds, options=seeds.options | {"eps": 0.4})
     if preset == "cifar10":
         # The paper gives FGSM a bound of 0.4 here, and PGD the usual one.
@@ -82,27 +76,26 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
         yield replace(seeds, name=f"{case}-jacobian-pgd", options=seeds.options | {"settings": pgd})
     else:
         yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
-    effort = _EFFORT._replace(cpu=_CPU_EFFORTS.get(case, 1.0))
-    ddsg = _trained(f"{case}-ddsg", target, threat, "ddsg", queries, effort=effort)
-    yield replace(ddsg, recrafts=_ON_D1, pictured=True)
-    d1 = "resnet18" if preset == "cifar10" else "cnn"
+    yield replace(_trained(f"{case}-ddsg", target, threat, "ddsg", queries), recrafts=_ON_D1, pictured=True)
+    d1, asked = ("resnet18", 1_000_000) if preset == "cifar10" else ("cnn", 101_000)
     published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
-    yield replace(published, pool=Scaled(4, 5000, 60_000), queries=queries._replace(smoke=14, cpu=15_200))
+    yield replace(published, pool=Scaled(4, 20_000, 20_000), queries=Scaled(14, asked, asked))
     yield _trained(f"{case}-advgan", target, threat, "advgan", queries)
     dast = {**threat, "access": "label", "attack": "dast", "settings": {"method": "pgd", **_ONE_TRY}}
-    yield Experiment(f"{case}-dast", target, Scaled(80, 15_000, 50_000_000), dast)
-    yield from _references(case, target, threat, auto)
+    yield Experiment(f"{case}-dast", target, queries, dast)
+    yield _auto(case, target, threat, auto)
+    yield _white_box(case, target, threat)
 
 
 def _linf_tables() -> Iterator[Experiment]:
     for place, (goal, target) in enumerate(GOALS.items()):
-        for model, each in _MNIST_QUERIES_PER_TRAINING_IMAGE.items():
+        queries = Scaled(100, *[(300_000, 1_000_000)[place]] * 2)
+        for model in "abc":
             threat = {"eps": 0.3, "target": target}
-            queries = Scaled(100, (299_000, 999_000)[place], 60_000 * each[place])
             yield from _linf_case(
                 f"mnist-{model}-{goal}", f"mnist_{model}", threat, queries, (40, 200)[place], "mnist-linf"
             )
-        threat, queries = {"eps": "8/255", "target": target}, Scaled(100, 199_000, 5_000_000)
+        threat = {"eps": "8/255", "target": target}
         yield from _linf_case(f"cifar10-{goal}", "cifar10_resnet32", threat, queries, (110, 250)[place], "cifar10")
 
 
@@ -112,20 +105,18 @@ def _table_6() -> Iterator[Experiment]:
     for attack, eps, each in (("bandits", 1.99, 2771), ("boundary", "min", 13_630), ("opt", "min", 12_925)):
         options = {"norm": "l2", "eps": eps, "attack": attack}
         yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
-    queries = Scaled(100, 200 * 1431, 1000 * 1431)
-    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=_EFFORT._replace(cpu=0.6))
-    yield from _references("mnist-d", "mnist_d", threat, 100)
+    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 200 * 1431, 1000 * 1431))
+    yield _auto("mnist-d", "mnist_d", threat, 100)
+    yield _white_box("mnist-d", "mnist_d", threat)
 
 
 def _table_8() -> Iterator[Experiment]:
     threat, target = {"norm": "l2", "eps": 4.6}, "tiny_imagenet_resnet34"
-    queries = Scaled(40, 20_000, 3_200_000)
     for depth in (18, 50):
-        d1 = f"timm:resnet{depth}.a1_in1k"
-        ddsg = _trained(f"tiny-imagenet-resnet{depth}", target, threat, "ddsg", queries, d1=d1)
-        ddsg.options["settings"]["effort"] = Scaled(0.0001, 0.15, 50.0)
-        yield replace(ddsg, pool=Scaled(16, 5000, 32_000), images=Scaled(4, 200, 1600))
-    yield from _references("tiny-imagenet", target, threat, 100)
+        name, d1 = f"tiny-imagenet-resnet{depth}", f"timm:resnet{depth}.a1_in1k"
+        ddsg = _trained(name, target, threat, "ddsg", Scaled(40, 20_000, 50_000), d1=d1)
+        yield replace(ddsg, pool=Scaled(16, 12_000, 12_000))
+    yield _white_box("tiny-imagenet", target, threat)
 
 
 def _variants() -> Iterator[Experiment]:
@@ -137,11 +128,10 @@ def _variants() -> Iterator[Experiment]:
         "strong-d2": {"realism": 1},
         "no-queue": {"queue": 64},
     }
-    queries = Scaled(100, 299_000, 1_680_000)
     for name, settings in changes.items():
-        yield _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", queries, **settings)
-    photos = _trained("imagenet-ddsg", "imagenet_resnet34", {"eps": "8/255"}, "ddsg", Scaled(20, 5000, 50_000))
-    photos.options["settings"]["effort"] = Scaled(0.0001, 0.25, 5.0)
+        variant = _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", Scaled(100, 20_000, 20_000), **settings)
+        yield replace(variant, pool=Scaled(32, 2000, 2000))
+    photos = _trained("imagenet-ddsg", "imagenet_resnet34", {"eps": "8/255"}, "ddsg", Scaled(20, 5000, 5000))
     yield replace(photos, pool=Scaled(4, 50, 50), images=Scaled(2, 50, 50), recrafts={"fgsm": _ON_D1["fgsm"]})
 
 

@@ -10,13 +10,16 @@ import numpy as np
 import onnxruntime
 import safetensors.torch
 import torch
+from filelock import FileLock
 from torch import nn
 from torch.nn import functional
 
 from experiments import architectures
 from experiments.data import DataSet
-from experiments.scales import Scaled, at_scale
+from feint.devices import full_precision
 from feint.images import ImageSet
+from feint.store import write_atomically
+from feint.targets import ModelOptions, open_surrogate
 
 _BATCH = 64
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -28,28 +31,30 @@ class Recipe:
 
     data: str
     build: Callable[[DataSet], nn.Module]
-    samples: Scaled
+    samples: int
+    smoke_samples: int
     rate: float = 0.003
     moved: bool = False
 
 
 RECIPES = {
-    "mnist_a": Recipe("mnist", lambda _: architectures.mnist_a(), Scaled(640, 30_000, 600_000), 0.002),
-    "mnist_b": Recipe("mnist", lambda _: architectures.mnist_b(), Scaled(1280, 60_000, 1_200_000)),
-    "mnist_c": Recipe("mnist", lambda _: architectures.mnist_c(), Scaled(1280, 60_000, 600_000)),
-    "mnist_d": Recipe("mnist", lambda _: architectures.mnist_d(), Scaled(1280, 40_000, 600_000)),
-    "gtsrb_cnn": Recipe("gtsrb", lambda _: architectures.gtsrb_cnn(), Scaled(1280, 80_000, 800_000)),
+    "mnist_a": Recipe("mnist", lambda _: architectures.mnist_a(), 180_000, 640, 0.002),
+    "mnist_b": Recipe("mnist", lambda _: architectures.mnist_b(), 240_000, 1280),
+    "mnist_c": Recipe("mnist", lambda _: architectures.mnist_c(), 240_000, 1280),
+    "mnist_d": Recipe("mnist", lambda _: architectures.mnist_d(), 180_000, 1280),
+    "gtsrb_cnn": Recipe("gtsrb", lambda _: architectures.gtsrb_cnn(), 800_000, 1280),
     "cifar10_resnet32": Recipe(
-        "cifar10", lambda _: architectures.cifar10_resnet32(), Scaled(640, 100_000, 5_000_000), 0.005, moved=True
+        "cifar10", lambda _: architectures.cifar10_resnet32(), 2_000_000, 640, 0.005, moved=True
     ),
     "tiny_imagenet_resnet34": Recipe(
         "tiny-imagenet",
         lambda data: architectures.imagenet_resnet34(data.split("train").class_names),
-        Scaled(128, 4000, 1_000_000),
+        48_000,
+        128,
         0.0002,
         moved=True,
     ),
-    "imagenet_resnet34": Recipe("photos", lambda _: architectures.imagenet_resnet34(), Scaled(0, 0, 0)),
+    "imagenet_resnet34": Recipe("photos", lambda _: architectures.imagenet_resnet34(), 0, 0),
 }
 
 
@@ -70,7 +75,7 @@ class Target:
     def logits(self, batch: np.ndarray) -> np.ndarray:
         if isinstance(self.model, Path):
             return self._session.run(None, {self._session.get_inputs()[0].name: batch})[0]
-        with torch.inference_mode():
+        with torch.inference_mode(), full_precision():
             return self.model(torch.from_numpy(batch).to(DEVICE)).cpu().numpy()
 
     def logits_of(self, pixels: np.ndarray) -> np.ndarray:
@@ -83,18 +88,20 @@ def open_target(name: str, data: Path, models: Path, scale: str, trained: Path) 
     recipe = RECIPES[name]
     images = DataSet(data, recipe.data)
     if (given := models / f"{name}.onnx").exists():
-        return Target(images, given)
+        shape = images.split("test").pixels.shape[1:]
+        # ONNX Runtime would keep the model on the CPU.
+        return Target(images, given if DEVICE.type == "cpu" else open_surrogate(given, shape, ModelOptions())[1])
     torch.manual_seed(0)
-    network = recipe.build(images).to(DEVICE, memory_format=torch.channels_last)
-    if (kept := trained / f"{name}.safetensors").exists():
-        network.load_state_dict(safetensors.torch.load_file(kept))
-    elif samples := at_scale(recipe.samples, scale):
-        print(f"training {name}", file=sys.stderr)
-        _train(network, images.split("train"), recipe, samples)
-        trained.mkdir(parents=True, exist_ok=True)
-        weights = {key: value.contiguous() for key, value in network.state_dict().items()}
-        safetensors.torch.save_file(weights, partial := kept.with_suffix(".partial"))
-        partial.replace(kept)
+    network, kept = recipe.build(images).to(DEVICE, memory_format=torch.channels_last), trained / f"{name}.safetensors"
+    trained.mkdir(parents=True, exist_ok=True)
+    with FileLock(kept.with_suffix(".lock")):
+        if kept.exists():
+            network.load_state_dict(safetensors.torch.load_file(kept))
+        elif samples := recipe.smoke_samples if scale == "smoke" else recipe.samples:
+            print(f"training {name}", file=sys.stderr)
+            _train(network, images.split("train"), recipe, samples)
+            weights = {key: value.contiguous() for key, value in network.state_dict().items()}
+            write_atomically(kept, safetensors.torch.save(weights))
     return Target(images, network.eval())
 
 

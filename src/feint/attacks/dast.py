@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from statistics import fmean
 
 import torch
 from torch import nn
@@ -14,10 +13,11 @@ from feint.attacks.transfer import CraftingAttack
 from feint.devices import pick_device
 from feint.generators.losses import exploration, imitation
 from feint.generators.networks import NOISE, ImageMaker
+from feint.generators.schedule import training_batch
 from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.tensors import load_weights, seeded, to_pixels, weights_of
-from feint.surrogates.training import BATCH, Trainer
+from feint.surrogates.training import Trainer, mean_of
 
 _ROUNDS = 10
 _SUBSTITUTE_RATE, _GENERATOR_RATE = 0.007, 0.002
@@ -43,12 +43,11 @@ class Dast(CraftingAttack):
         ensemble, progress = Ensemble.load(arena.store, device) or (new, {"rounds": 0})
         if saved := arena.store.load("image-maker"):
             load_weights(maker, saved[0])
-        steps = math.ceil(arena.budget / (_ROUNDS * BATCH))
 
         def play(_: int) -> dict[str, float] | None:
             if self.spare(arena) < 2:
                 return None
-            return {"loss": self._round(arena, maker, ensemble.members[0], buffer, steps)}
+            return {"loss": self._round(arena, maker, ensemble.members[0], buffer)}
 
         def save(number: int) -> None:
             buffer.save(arena.store, "answers")
@@ -60,11 +59,13 @@ class Dast(CraftingAttack):
         train_in_rounds(arena, "substitute", numbers, ensemble, play, save)
         self.transfer(arena, ensemble)
 
-    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer, steps: int) -> float:
+    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer) -> float:
         inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute), []
         fit, device = partial(imitation, beta=self.beta), buffer.device
-        for _ in range(steps):
-            if (count := min(BATCH, self.spare(arena), buffer.capacity)) < 2:
+        # Each batch of queries makes several training steps.
+        batch = training_batch(arena.budget * (1 + self.replay) / 2, arena.images[0].size)
+        for _ in range(math.ceil(arena.budget / (_ROUNDS * batch))):
+            if (count := min(batch, self.spare(arena), buffer.capacity)) < 2:
                 break
             intended = torch.randint(arena.classes, (count,), device=device)
             images = inventor.forward(torch.randn((count, NOISE), device=device), intended)
@@ -77,5 +78,5 @@ class Dast(CraftingAttack):
             inventor.descend(seeking, _GENERATOR_RATE)
             losses.append(student.step(samples, fit, _SUBSTITUTE_RATE))
             for _ in range(self.replay):
-                student.step(buffer.sample(BATCH), fit, _SUBSTITUTE_RATE)
-        return fmean(losses or [0])
+                student.step(buffer.sample(batch), fit, _SUBSTITUTE_RATE)
+        return mean_of(losses) if losses else 0

@@ -15,27 +15,30 @@ from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
 from feint.generators.game import Game, Rules
-from feint.generators.networks import Design, build_critic, build_generator
-from feint.generators.perturber import Perturber
+from feint.generators.networks import USUAL_WIDTH, Design, build_critic, build_generator
+from feint.generators.perturber import Perturber, saved_generator
 from feint.generators.prioritised_replay import PrioritisedReplay
-from feint.generators.schedule import Schedule
+from feint.generators.schedule import Schedule, training_batch
 from feint.store import Store
 from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource, is_pretrained
 from feint.surrogates.cost import multiplications
+from feint.surrogates.heads import HEAD_IMAGES, fit_head
 from feint.surrogates.networks import build_network
+from feint.surrogates.precision import in_mixed_precision
 from feint.surrogates.public import pretrained_for, ready_made
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.tensors import load_weights, seeded, weights_of
-from feint.surrogates.training import affordable_samples
+from feint.surrogates.training import MatchLogits, affordable_samples
 from feint.surrogates.training_set import add_pool_images, ignores_mirroring
 from feint.threat import Pixels, Threat
 
 _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 """Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
 _D1_SHARE = 4 / 7
-_PRETRAINED_PACE = 0.4
+_PRETRAINED_PACE, _FINE_TUNING_RATE = 0.4, 0.002
+_CALIBRATION_BATCHES, _HEAD_VALUES = 30, 2**25
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
 _PRIORITIES = ("clean difficulty", "queue difficulty")
 
@@ -48,10 +51,12 @@ class GenerativeAttack(Attack):
     crafting_settings = ("final",)
 
     generator: Design = "encoder-decoder"
+    width: int | None = None
     d1: str = "auto"
     backbone: str = IMAGENET_WEIGHTS
     queue: int = 60_001
     effort: float = 1.0
+    wave: bool = True
     share: float = 1.0
     final: Literal["generator", "fgsm", "pgd"] = "generator"
 
@@ -82,13 +87,17 @@ class GenerativeAttack(Attack):
         if self.final != "generator":
             Transfer(method=self.final, tries=1).transfer(arena, surrogate)
         elif len(images := arena.unsolved()):
-            arena.ask(game.perturber(arena.images[images], arena.goals[images]), images, "generate")
+            goals = arena.goals[images]
+            examples = game.perturber(arena.images[images], goals)
+            fooled = surrogate.all_fooled(examples, goals, arena.threat.targeted)
+            arena.record_field("fooled_surrogates", images, fooled.tolist())
+            arena.ask(examples, images, "generate")
 
     def _wave_queries(self, arena: Arena, game: Game) -> int:
         """A pretrained D1 is blind to the finest waves, to which many models fall."""
         queries = min(_MOST_WAVE_QUERIES, game.spare() // 10, int(self.effort * 4 * _MOST_WAVE_QUERIES))
         suited = game.rules.refined and not arena.threat.targeted and is_pretrained(game.perturber.surrogate.names[0])
-        return queries if suited and queries >= _LEAST_WAVE_QUERIES else 0
+        return queries if self.wave and suited and queries >= _LEAST_WAVE_QUERIES else 0
 
     def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
         if self.final != "generator":
@@ -100,7 +109,6 @@ class GenerativeAttack(Attack):
         """New players, or the saved ones. A higher budget starts a further schedule from where they are."""
         device, shape, budget = pick_device(arena.device), arena.images.shape[1:], arena.budget
         conditions = arena.classes if arena.threat.targeted else 1
-        generator = build_generator(self.generator, shape, conditions).to(device).eval()
         critic = build_critic(shape[0]).to(device)
         clean, queue = empty_buffer(arena, device, len(arena.pool)), empty_buffer(arena, device, self.queue)
 
@@ -109,7 +117,7 @@ class GenerativeAttack(Attack):
 
         arrays, progress = arena.store.load("generator") or ({}, {})
         if progress:
-            load_weights(generator, arrays, "generator.")
+            generator = saved_generator(self.generator, arrays, progress).to(device)
             load_weights(critic, arrays, "critic.")
             learnt = Ensemble.learnt(arena.store, device)
             kind, d1 = learnt.names[0], learnt.members[0]
@@ -118,12 +126,18 @@ class GenerativeAttack(Attack):
         else:
             kind, d1 = self._new_d1(arena, device)
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
+            progress["width"] = self.width or USUAL_WIDTH
+            generator = build_generator(self.generator, shape, conditions, progress["width"]).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
             add_pool_images(arena, clean, 0, wanted, arena.remaining // 2)
+            if kind.startswith("timm:") and len(clean):
+                _give_classes(arena, d1, clean)
         rules = self.rules(arena, progress["mirrored"])
         if rules.optimiser == "muon" and is_pretrained(kind):
             rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate)
+            if kind.startswith("timm:"):
+                rules = replace(rules, d1_rate=_FINE_TUNING_RATE, warm_up_rate=_FINE_TUNING_RATE)
         if progress["budget"] != budget:
             schedule = self._schedule(arena, generator, d1, clean, spare(), kind)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
@@ -176,3 +190,15 @@ class GenerativeAttack(Attack):
         game.perturber.save(arena.store, others, progress)
         # A resumed run has only the saved D1, so an unbroken one carries on from that too.
         game.d1.load_state_dict(game.guide.state_dict())
+
+
+@torch.no_grad()
+def _give_classes(arena: Arena, d1: nn.Module, clean: ReplayBuffer) -> None:
+    """Fit a pretrained network's batch statistics and then its head. A random head's gradients would wreck it."""
+    values, tick = arena.images[0].size, arena.ticker("fitting D1's head")
+    d1.train()
+    for _ in range(_CALIBRATION_BATCHES):
+        in_mixed_precision(d1, clean.sample(training_batch(0, values)).images)
+        tick()
+    count = min(len(clean), 10 * HEAD_IMAGES, max(HEAD_IMAGES, _HEAD_VALUES // values))
+    fit_head(d1.eval(), clean.latest(count), MatchLogits.for_answers(arena.clean), tick)

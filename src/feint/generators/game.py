@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from statistics import fmean
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,7 +14,7 @@ from feint.arena import Arena
 from feint.crafting import Ball
 from feint.crafting.losses import log_odds
 from feint.generators.losses import GeneratorLoss, critic_loss, saturation
-from feint.generators.networks import forget_statistics
+from feint.generators.networks import average_statistics
 from feint.generators.perturber import Perturber
 from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.generators.probes import near_boundary
@@ -24,7 +25,7 @@ from feint.surrogates.replay_buffer import Samples
 from feint.surrogates.sharing import across_ranks
 from feint.surrogates.soften import update_average
 from feint.surrogates.tensors import to_pixels
-from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, one_cycle
+from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, mean_of, one_cycle
 from feint.waves import Wave, strongest_wave
 
 _OWN_TARGET_SHARE = 0.9
@@ -49,6 +50,7 @@ class Rules:
     clean_weight: float
     queue_weight: float
     refined: bool
+    warm_up_rate: float = 0.01
     mirrored: bool = False
     transferring: bool = False
     """Whether D1 is too rough a copy to trust in detail. The generator then meets it softened, on shifted images."""
@@ -73,13 +75,19 @@ class Game:
     def guide(self) -> nn.Module:
         return self.perturber.surrogate.members[0]
 
+    @cached_property
+    def _audited(self) -> Tensor:
+        return torch.tensor(np.stack([self.arena.labels, self.arena.goals]), device=self.clean.buffer.device)
+
     def warm_up(self, wave_queries: int) -> None:
         """Pre-train D1. If `wave_queries` find a wave that fools the model, D1 and the generator start from it too."""
         start = self._find_wave(wave_queries) if wave_queries else None
         if self.schedule.warm_up:
             trainer, tick = Trainer(self.d1, self.rules.optimiser), self.arena.ticker("pre-training D1")
             draw = self._clean_samples if start is None else self._mixed_samples
-            trainer.train(draw, self.rules.fit, self.schedule.warm_up, 0.01, tick, self.schedule.batch)
+            trainer.train(
+                draw, self.rules.fit, self.schedule.warm_up, self.rules.warm_up_rate, tick, self.schedule.batch
+            )
         update_average(self.guide, self.d1, 1)
         if start is not None:
             self._imitate(start)
@@ -115,10 +123,10 @@ class Game:
         rules, schedule = self.rules, self.schedule
         maker, d1 = Trainer(self.perturber.generator, rules.optimiser), Trainer(self.d1, rules.optimiser)
         critic, guide, loss = Trainer(self.critic, "adam"), MixedPrecision(self.guide), rules.loss(epoch)
-        log: dict[str, list[float]] = defaultdict(list)
+        log: dict[str, list[Tensor]] = defaultdict(list)
         targeted, judged = self.arena.threat.targeted, round(schedule.batch * (_CRITIC_SHARE if rules.refined else 1))
-        forget_statistics(self.perturber.generator)
         for step in range(schedule.steps):
+            average_statistics(self.perturber.generator, step + 1)
             rate_factor, ages = schedule.rate_factor(epoch, step), self.clean.pick(schedule.batch)
             samples = self._varied(self.clean.buffer.aged(ages))
             images, goals = samples.images, self._goals(samples.labels)
@@ -143,7 +151,7 @@ class Game:
             for _ in range(schedule.d1_steps(step)):
                 log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * rate_factor**0.75))
             self.arena.tick(f"epoch {epoch} of {schedule.epochs}")
-        return {name: fmean(values) for name, values in log.items()}
+        return {name: mean_of(values) for name, values in log.items()}
 
     def _clean_samples(self, count: int) -> Samples:
         return self._varied(self.clean.buffer.sample(count))
@@ -166,7 +174,7 @@ class Game:
         arena = self.arena
         if not arena.threat.targeted:
             return labels
-        own_labels, own_goals = (torch.tensor(known, device=labels.device) for known in (arena.labels, arena.goals))
+        own_labels, own_goals = self._audited
         alike = labels[:, None] == own_labels[None]
         picks = (alike + torch.rand(alike.shape, device=labels.device) / 2).argmax(1)
         own = alike.any(1) & (torch.rand(len(labels), device=labels.device) < _OWN_TARGET_SHARE)
@@ -174,7 +182,7 @@ class Game:
             own, own_goals[picks], (labels + torch.randint_like(labels, 1, arena.classes)) % arena.classes
         )
 
-    def _ask(self, images: Tensor, examples: Tensor, odds: Tensor, goals: Tensor) -> float:
+    def _ask(self, images: Tensor, examples: Tensor, odds: Tensor, goals: Tensor) -> Tensor:
         """Queue the model's answers, and return the share of the unchanged examples that met their goal."""
         threat = self.arena.threat
         plain = max(1, int(len(images) * _PLAIN_QUERY_SHARE)) if self.rules.refined else len(images)
@@ -182,12 +190,12 @@ class Game:
             ball, rest = Ball.of(threat, images[plain:]), (part[plain:] for part in (examples, odds, goals))
             probes = near_boundary(MixedPrecision(self.guide), ball, *rest, targeted=threat.targeted)
             examples = torch.cat([examples[:plain], probes])
-        pixels = to_pixels(examples)
+        pixels, plain_goals = to_pixels(examples), goals[:plain].cpu().numpy()
         answers = self.arena.ask(pixels, stage="learn")
         self.queue.add(pixels, answers)
-        return float(answers[:plain].meet(goals[:plain].cpu().numpy(), threat.targeted).mean())
+        return torch.tensor(answers[:plain].meet(plain_goals, threat.targeted).mean())
 
-    def _train_d1(self, trainer: Trainer, rate: float) -> float:
+    def _train_d1(self, trainer: Trainer, rate: float) -> Tensor:
         """Equation 7. The weights set the batch's make-up, which has the same expected gradient and costs half."""
         rules, batch = self.rules, self.schedule.batch
         share = rules.queue_weight / (rules.clean_weight + rules.queue_weight)

@@ -1,6 +1,7 @@
 """The generators and the realism discriminator, for any image size."""
 
 import math
+from functools import partial
 from typing import Literal, cast
 
 import torch
@@ -12,17 +13,18 @@ Design = Literal["encoder-decoder", "advgan", "dense"]
 _DEEPER_FROM_SIDE = 64
 _LAYOUT_SIDE = 8
 NOISE = 64
+USUAL_WIDTH = 24
 
 
 def _normalised_relu(channels: int) -> tuple[nn.Module, nn.Module]:
-    return nn.BatchNorm2d(channels, momentum=None), nn.ReLU(inplace=True)
+    return nn.BatchNorm2d(channels), nn.ReLU(inplace=True)
 
 
-def forget_statistics(network: nn.Module) -> None:
-    """Batch norm keeps plain means from here on. Running ones would lag behind a short training."""
+def average_statistics(network: nn.Module, batches: int) -> None:
+    """Make the next statistics a plain mean of so many `batches`. Running ones would lag behind a short training."""
     for layer in network.modules():
         if isinstance(layer, nn.BatchNorm2d):
-            layer.reset_running_stats()
+            layer.momentum = 1 / batches
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
@@ -54,7 +56,7 @@ class _ClassCode(nn.Module):
 class EncoderDecoder(nn.Module):
     """DDSG-GAN's generator: five convolutions down and three up, and one more of each from 64 px."""
 
-    def __init__(self, shape: tuple[int, ...], conditions: int, width: int = 24) -> None:
+    def __init__(self, shape: tuple[int, ...], conditions: int, width: int) -> None:
         super().__init__()
         channels, deeper = shape[0], max(shape[1:]) >= _DEEPER_FROM_SIDE
         self.fine = nn.Sequential(_convolution(channels, width, 2), _convolution(width, width))
@@ -103,10 +105,10 @@ class DenseGenerator(nn.Module):
         return cast(Tensor, self.out(self.into(images.flatten(1) - 0.5) + self.code(classes)).view(images.shape))
 
 
-def build_generator(design: Design, shape: tuple[int, ...], conditions: int) -> nn.Module:
-    """From images and a class for each to an unbounded change."""
-    kind = {"encoder-decoder": EncoderDecoder, "advgan": AdvGanGenerator, "dense": DenseGenerator}[design]
-    return cast(nn.Module, kind(shape, conditions).to(memory_format=torch.channels_last))
+def build_generator(design: Design, shape: tuple[int, ...], conditions: int, width: int = USUAL_WIDTH) -> nn.Module:
+    """From images and a class for each to an unbounded change. `width` is the encoder-decoder's."""
+    kind = {"encoder-decoder": partial(EncoderDecoder, width=width), "advgan": AdvGanGenerator, "dense": DenseGenerator}
+    return cast(nn.Module, kind[design](shape, conditions).to(memory_format=torch.channels_last))
 
 
 def build_critic(channels: int) -> nn.Module:

@@ -12,7 +12,7 @@ from torch.nn import functional
 from feint.crafting import Ball
 from feint.crafting.losses import log_odds
 from feint.errors import InputError
-from feint.generators.networks import Design, build_generator
+from feint.generators.networks import USUAL_WIDTH, Design, build_generator
 from feint.store import Arrays, Store
 from feint.surrogates import Ensemble
 from feint.surrogates.sharing import in_batches
@@ -73,7 +73,10 @@ class Perturber:
     def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> "Perturber":
         if (saved := store.load("generator")) is None:
             raise InputError("this run stopped before it had trained a generator")
-        arrays, facts = saved
-        generator = build_generator(design, tuple(facts["shape"]), facts["conditions"])
-        load_weights(generator, arrays, "generator.")
-        return cls(generator.to(device).eval(), threat, Ensemble.learnt(store, device), share)
+        return cls(saved_generator(design, *saved).to(device), threat, Ensemble.learnt(store, device), share)
+
+
+def saved_generator(design: Design, arrays: Arrays, facts: dict[str, Any]) -> nn.Module:
+    generator = build_generator(design, tuple(facts["shape"]), facts["conditions"], facts.get("width", USUAL_WIDTH))
+    load_weights(generator, arrays, "generator.")
+    return generator.eval()

@@ -11,9 +11,21 @@ _LEAST_SAMPLES = 7680
 _LEAST_BATCH, _BATCH_VALUES = 8, 2**18
 _MOST_D1_STEPS = 3
 _D1_PASSES = 1.5
-_SHORT_SCHEDULE = 500
+_SHORT_SCHEDULE, _LONG_SCHEDULE = 500, 5000
 """In steps."""
+_MOST_BATCH_GROWTH = 8
 _REPLICA_ANSWERS = 100
+
+
+def training_batch(samples: float, values: int) -> int:
+    """Images of many `values` come in smaller batches, which buys more steps. A long training takes larger ones."""
+    batch = min(BATCH, max(_LEAST_BATCH, _BATCH_VALUES // values))
+    return batch * min(_MOST_BATCH_GROWTH, max(1, round(samples / (batch * _LONG_SCHEDULE))))
+
+
+def deserved_samples(pool: int, queries: int) -> int:
+    """The most that a generator gains from, when D1 has only so many answers."""
+    return max(_LEAST_SAMPLES, _MOST_QUERY_REUSE * queries + 10 * pool)
 
 
 @dataclass(frozen=True)
@@ -35,13 +47,10 @@ class Schedule:
 
     @classmethod
     def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float, values: int) -> "Schedule":
-        """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`.
-
-        Images of many `values` come in smaller batches, which buys more steps.
-        """
-        batch = min(BATCH, max(_LEAST_BATCH, _BATCH_VALUES // values))
-        deserved = max(_LEAST_SAMPLES, _MOST_QUERY_REUSE * queries + 10 * pool)
-        batches = max(1, int(min(samples, deserved)) // batch)
+        """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
+        samples = min(samples, deserved_samples(pool, queries))
+        batch = training_batch(samples, values)
+        batches = max(1, int(samples) // batch)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
         warm_up = int(min(max(4 * pool, min(2000, 50 * pool)), d1_samples / 3))
@@ -56,7 +65,8 @@ class Schedule:
     def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> "Schedule":
         """Algorithm 3: whole passes over the pool, for as many epochs as the queries last."""
         epochs = pretraining + interval * max(1, queries // pool)
-        return cls(epochs, math.ceil(pool / BATCH), pretraining, interval, BATCH, 0, 1, annealed=False)
+        batch = training_batch(epochs * pool, 1)
+        return cls(epochs, math.ceil(pool / batch), pretraining, interval, batch, 0, 1, annealed=False, batch=batch)
 
     def asks_in(self, epoch: int) -> bool:
         """Epochs count from 1."""

@@ -98,6 +98,7 @@ CONVNETS: dict[str, ConvNet | SmoothNet] = {
     "small": ConvNet(16),
     "coarse": ConvNet(16, coarse=True),
     "cnn": ConvNet(24, hidden=(200,)),
+    "wide": ConvNet(64, hidden=(400,)),
     "smooth": SmoothNet(16),
     "dense": SmoothNet(),
 }

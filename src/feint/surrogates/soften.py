@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _RESIDUAL_DEPTH = 4
-"""A network with more residual branches than this has their gradients damped."""
+"""A network with more residual blocks than this has their branches' gradients damped."""
 
 
 class _WithSoftGradient(torch.autograd.Function):
@@ -65,15 +65,19 @@ def softened(network: nn.Module, sharpness: float = 3) -> nn.Module:
                 setattr(parent, name, _SoftActivation(activation, 1))
     # timm ends each residual branch with stochastic depth, which does nothing in evaluation.
     names = ("drop_path", "drop_path1", "drop_path2")
-    branches = [(block, name) for block in twin.modules() for name in names if hasattr(block, name)]
-    for block, name in branches if len(branches) > _RESIDUAL_DEPTH else ():
-        setattr(block, name, _DampedBranch(math.sqrt(_RESIDUAL_DEPTH / len(branches))))
+    blocks = [(block, own) for block in twin.modules() if (own := [name for name in names if hasattr(block, name)])]
+    for block, branches in blocks if len(blocks) > _RESIDUAL_DEPTH else ():
+        # A block's branches share its damping, or a transformer would lose what its attention passes on.
+        share = math.sqrt(_RESIDUAL_DEPTH / len(blocks)) ** (1 / len(branches))
+        for name in branches:
+            setattr(block, name, _DampedBranch(share))
     return twin
 
 
 @torch.no_grad()
 def update_average(twin: nn.Module, network: nn.Module, share: float) -> None:
     """Move a copy part of the way to the network. A running mean of the weights is steadier than the latest ones."""
-    for mean, latest in zip(twin.state_dict().values(), network.state_dict().values(), strict=True):
-        if mean.is_floating_point():
-            mean.lerp_(latest, share)
+    means, latest = (
+        [values for values in each.state_dict().values() if values.is_floating_point()] for each in (twin, network)
+    )
+    torch._foreach_lerp_(means, latest, share)

@@ -101,8 +101,8 @@ class Trainer:
         else:
             self._optimiser = Adam(network.parameters(), betas=(momentum, 0.999))
 
-    def descend(self, loss: Tensor, rate: float) -> float:
-        """One step against the gradient of `loss`, which is taken for this network alone."""
+    def descend(self, loss: Tensor, rate: float) -> Tensor:
+        """One step against the gradient of `loss`, for this network alone. Reading the loss would wait for a GPU."""
         self.network.zero_grad()
         with ranks.meeting():
             loss.backward(inputs=list(self.network.parameters()))
@@ -111,7 +111,7 @@ class Trainer:
         else:
             self._optimiser.param_groups[0]["lr"] = rate
             self._optimiser.step()
-        return loss.item()
+        return loss.detach()
 
     def forward(self, *inputs: Tensor) -> Tensor:
         """The network's output in training mode."""
@@ -120,7 +120,7 @@ class Trainer:
         self.network.eval()
         return output
 
-    def step(self, samples: Samples, fit: Fit, rate: float) -> float:
+    def step(self, samples: Samples, fit: Fit, rate: float) -> Tensor:
         return self.descend(fit(self.forward(samples.images), samples), rate)
 
     def train(
@@ -139,7 +139,11 @@ class Trainer:
         for step in range(done, steps):
             losses.append(self.step(draw(batch), fit, rate * one_cycle((step + 0.5) / steps)))
             tick()
-        return sum(losses[-10:]) / len(losses[-10:])
+        return mean_of(losses[-10:])
+
+
+def mean_of(figures: list[Tensor]) -> float:
+    return float(torch.stack(figures).mean())
 
 
 def affordable_samples(work: float, cost: float, device: torch.device) -> float:
