@@ -77,12 +77,16 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
     else:
         yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
     yield replace(_trained(f"{case}-ddsg", target, threat, "ddsg", queries), recrafts=_ON_D1, pictured=True)
-    d1, asked = ("resnet18", 1_000_000) if preset == "cifar10" else ("cnn", 101_000)
+    if case == "cifar10-untargeted":
+        yield _trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False)
+    d1, asked = ("resnet18", 1_000_000) if preset == "cifar10" else ("cnn", 102_000)
     published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
     yield replace(published, pool=Scaled(4, 20_000, 20_000), queries=Scaled(14, asked, asked))
     yield _trained(f"{case}-advgan", target, threat, "advgan", queries)
-    dast = {**threat, "access": "label", "attack": "dast", "settings": {"method": "pgd", **_ONE_TRY}}
-    yield Experiment(f"{case}-dast", target, queries, dast)
+    # D1's network, which trains on at most four samples a query too.
+    network = "backbone" if preset == "cifar10" else Scaled("cnn", "cnn", "wide")
+    dast = {"architecture": network, "replay": 3, "method": "pgd", **_ONE_TRY}
+    yield Experiment(f"{case}-dast", target, queries, {**threat, "access": "label", "attack": "dast", "settings": dast})
     yield _auto(case, target, threat, auto)
     yield _white_box(case, target, threat)
 
@@ -105,7 +109,8 @@ def _table_6() -> Iterator[Experiment]:
     for attack, eps, each in (("bandits", 1.99, 2771), ("boundary", "min", 13_630), ("opt", "min", 12_925)):
         options = {"norm": "l2", "eps": eps, "attack": attack}
         yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
-    yield _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 200 * 1431, 1000 * 1431))
+    queries, effort = Scaled(100, 200 * 1431, 1000 * 1431), _EFFORT._replace(full=5.0)
+    yield replace(_trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=effort), recrafts=_ON_D1)
     yield _auto("mnist-d", "mnist_d", threat, 100)
     yield _white_box("mnist-d", "mnist_d", threat)
 

@@ -1,5 +1,6 @@
 """What DDSG-GAN and AdvGAN share: set up the game, play it with checkpoints, and use the generator once."""
 
+import math
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal
@@ -30,13 +31,14 @@ from feint.surrogates.public import pretrained_for, ready_made
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.tensors import load_weights, seeded, weights_of
-from feint.surrogates.training import MatchLogits, affordable_samples
+from feint.surrogates.training import MatchLogits, affordable_samples, device_factor
 from feint.surrogates.training_set import add_pool_images, ignores_mirroring
 from feint.threat import Pixels, Threat
 
 _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 """Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
 _D1_SHARE = 4 / 7
+_WIDEST, _PLENTY_FOR_A_WIDE_D1 = 96, 16
 _PRETRAINED_PACE, _FINE_TUNING_RATE = 0.4, 0.002
 _CALIBRATION_BATCHES, _HEAD_VALUES = 30, 2**25
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
@@ -126,7 +128,7 @@ class GenerativeAttack(Attack):
         else:
             kind, d1 = self._new_d1(arena, device)
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
-            progress["width"] = self.width or USUAL_WIDTH
+            progress["width"] = self.width or self._affordable_width(arena, device)
             generator = build_generator(self.generator, shape, conditions, progress["width"]).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
@@ -150,6 +152,18 @@ class GenerativeAttack(Attack):
             replay.restore(arrays, key)
         return Game(arena, perturber, d1, critic, replays[0], replays[1], rules, schedule, spare), progress
 
+    def _work(self, arena: Arena) -> float:
+        return self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
+
+    def _plenty(self, arena: Arena, device: torch.device) -> float:
+        """The arithmetic, as a multiple of an untargeted run's default on a CPU."""
+        return self._work(arena) * device_factor(device) / _UNTARGETED_WORK
+
+    def _affordable_width(self, arena: Arena, device: torch.device) -> int:
+        """More arithmetic goes equally to size, which is the width squared, and to samples."""
+        width = USUAL_WIDTH * math.pow(max(1, self._plenty(arena, device)), 0.25)
+        return min(_WIDEST, 8 * round(width / 8))
+
     def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
         source = WeightSource.named(self.backbone, arena.offline)
         kind, network = self.d1, None
@@ -158,7 +172,7 @@ class GenerativeAttack(Attack):
             if network is None:
                 kind, network = "backbone", pretrained_for(arena, "backbone", source)
             if network is None:
-                kind = "cnn"
+                kind = "wide" if self._plenty(arena, device) >= _PLENTY_FOR_A_WIDE_D1 else "cnn"
         if network is None:
             network = build_network(kind, arena.images.shape[1:], arena.classes, source)
             if source and is_pretrained(kind):
@@ -171,7 +185,7 @@ class GenerativeAttack(Attack):
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
         cost = multiplications(d1, shape, device)
-        work = self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
+        work = self._work(arena)
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
         samples = affordable_samples(work * (1 - _D1_SHARE), own + cost * 2 / 3, device)
         d1_samples = affordable_samples(work * _D1_SHARE, cost, device)

@@ -16,7 +16,7 @@ from feint.surrogates.learner import Learner
 from feint.surrogates.members import Member
 from feint.surrogates.public import list_backbones
 from feint.surrogates.tensors import seeded
-from feint.surrogates.training import ACCELERATOR_FACTOR
+from feint.surrogates.training import device_factor
 from feint.threat import Floats
 
 _TRIAL_STEPS = 4
@@ -33,8 +33,7 @@ class SurrogatePool:
         self._arena, self._arithmetic = arena, arithmetic
         with seeded(arena.rng("learner")):
             self.learner = Learner(arena, list_backbones(backbone, exclude, arena.offline), arithmetic)
-        if self.learner.device.type != "cpu":
-            arithmetic.allowance *= ACCELERATOR_FACTOR
+        arithmetic.allowance *= device_factor(self.learner.device)
         self.room_to_improve, self.generation = 1.0, 0
         if self.learner.members and not self._unmeasured():
             self._adopt()

@@ -22,7 +22,7 @@ from feint.surrogates.sharing import across_ranks, replicated
 BATCH = 64
 _SPREAD = 3
 _DIFFERENCES_WEIGHT, _DIVERGENCE_WEIGHT = 15, 0.6
-ACCELERATOR_FACTOR = 20
+_ACCELERATOR_FACTOR = 20
 Optimiser = Literal["muon", "sgd", "adam"]
 Fit = Callable[[Tensor, Samples], Tensor]
 """From a network's logits and the samples to the loss."""
@@ -146,9 +146,14 @@ def mean_of(figures: list[Tensor]) -> float:
     return float(torch.stack(figures).mean())
 
 
+def device_factor(device: torch.device) -> int:
+    """How many times a CPU's arithmetic a plan may use."""
+    return 1 if device.type == "cpu" else _ACCELERATOR_FACTOR
+
+
 def affordable_samples(work: float, cost: float, device: torch.device) -> float:
     """How many training samples `work` multiplications buy on a CPU, and more elsewhere, at `cost` a forward pass."""
-    return work * (1 if device.type == "cpu" else ACCELERATOR_FACTOR) / (3 * cost)
+    return work * device_factor(device) / (3 * cost)
 
 
 def one_cycle(progress: float) -> float:
