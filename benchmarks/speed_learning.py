@@ -47,7 +47,7 @@ def substitute(sources: Sources) -> Iterator[Row]:
     from art.estimators.classification import BlackBoxClassifier, PyTorchClassifier
 
     trial = sources.trial("mnist-label", 500)
-    pool = read_images(trial.pool, fit=Fit()).pixels[:5000]
+    pool = read_images(trial.pool_file, fit=Fit()).pixels[:5000]
     settings = {"initial": len(pool), "rounds": 0, "effort": 3, "method": "fgsm"}
     options = {"attack": "jacobian", "settings": settings, "pool": pool.transpose(0, 2, 3, 1), "device": "cpu"}
     seconds, result = timed(partial(audit, trial.model, trial, **options))
@@ -84,7 +84,7 @@ def craft(sources: Sources) -> Iterator[Row]:
     """The generator is barely trained, which makes no difference to its speed."""
     for case in ("mnist-label", "cifar-label"):
         trial = sources.trial(case, 4)
-        pixels = read_images(trial.pool, fit=Fit()).pixels[:5000]
+        pixels = read_images(trial.pool_file, fit=Fit()).pixels[:5000]
         images, shape = pixels.transpose(0, 2, 3, 1), pixels.shape[1:]
         run = audit(trial.model, trial, attack="ddsg", pool=images[:8], settings={"effort": 1e-4}, device="cpu")
         generator = build_generator("encoder-decoder", shape, 1).eval()
@@ -103,7 +103,9 @@ def craft(sources: Sources) -> Iterator[Row]:
 def on_a_gpu(sources: Sources) -> Iterator[Row]:
     if not torch.cuda.is_available():
         raise SystemExit("the part gpu needs a CUDA device")
-    training_set = sources.data / "mnist" / "train-images-idx3-ubyte.gz"
+    training_set = read_images(sources.data / "mnist" / "train-images-idx3-ubyte.gz", fit=Fit(1)).pixels[
+        :, 0, ..., None
+    ]
     works = {
         "`ddsg` on all of MNIST": ("mnist-label", {"attack": "ddsg", "pool": training_set, "budget": 300_000}),
         "`auto` on 1,000 CIFAR-10 images": ("cifar-label", {"budget": 110_000}),

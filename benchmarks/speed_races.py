@@ -14,7 +14,6 @@ from speed_tables import Row, Sources, audit, best_time, timed
 from strength_cases import Model, Trial
 
 from feint.answers import Answers
-from feint.images import Fit, read_images
 from feint.threat import WHITE, Floats
 
 _EVERY_IMAGE = slice(None)
@@ -131,7 +130,7 @@ def times_to_break(sources: Sources) -> Iterator[Row]:
     _import_peers()
     for case, count in _RACES.items():
         trial = sources.trial(case, count)
-        pool = read_images(trial.pool, fit=Fit()).pixels.transpose(0, 2, 3, 1)
+        pool = trial.pool
         _run(partial(audit, trial=trial, pool=pool, budget=_GENEROUS * count), own := _Race(trial, _LONGEST))
         row = {"Case": f"`{case}`, {count} images", "`auto`": str(own)}
         peers = ["Foolbox HopSkipJump", "ART HopSkipJump"] if trial.case.access == "label" else ["torchattacks Square"]

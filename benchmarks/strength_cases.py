@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -89,8 +89,13 @@ class Trial:
     images: Pixels
     labels: Ints
     goals: Ints
-    pool: Path | None
+    pool_file: Path | None
     file: Path
+
+    @cached_property
+    def pool(self) -> Pixels | None:
+        """NHWC, and without the labels that its file has."""
+        return self.pool_file and read_images(self.pool_file, fit=Fit()).pixels.transpose(0, 2, 3, 1)
 
     def with_bound(self, eps: str) -> "Trial":
         return replace(self, case=replace(self.case, eps=eps))
