@@ -1,7 +1,6 @@
 """The generators and the realism discriminator, for any image size."""
 
 import math
-from functools import partial
 from typing import Literal, cast
 
 import torch
@@ -107,8 +106,11 @@ class DenseGenerator(nn.Module):
 
 def build_generator(design: Design, shape: tuple[int, ...], conditions: int, width: int = USUAL_WIDTH) -> nn.Module:
     """From images and a class for each to an unbounded change. `width` is the encoder-decoder's."""
-    kind = {"encoder-decoder": partial(EncoderDecoder, width=width), "advgan": AdvGanGenerator, "dense": DenseGenerator}
-    return cast(nn.Module, kind[design](shape, conditions).to(memory_format=torch.channels_last))
+    if design == "encoder-decoder":
+        generator: nn.Module = EncoderDecoder(shape, conditions, width)
+    else:
+        generator = {"advgan": AdvGanGenerator, "dense": DenseGenerator}[design](shape, conditions)
+    return generator.to(memory_format=torch.channels_last)
 
 
 def build_critic(channels: int) -> nn.Module:

@@ -31,7 +31,7 @@ class FrequencySearch:
 
     def turn(self, case: Case, state: SearchState, clean_loss: float, probes: int) -> Search:
         best = case.feasible(case.steepest(state.direction, state.radius))
-        known = state.direction / np.float32(max(np.vdot(state.direction, best), 1e-6))
+        known = state.direction / np.float32(max(float(np.vdot(state.direction, best)), 1e-6))
         gradient, centre = known + self._correction, case.along(known + self._correction, state.radius)
         if not shows_goal(before := loss(case, (yield centre))):
             return
