@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 # MLServer 1.7 needs a Python before 3.13, where pip would otherwise fall back to 1.3.5.
-MLSERVER_PYTHON ?= $(firstword $(foreach name,$(PYTHON) python3.12 python3.11,\
-	$(shell $(name) -c 'import sys; sys.version_info < (3, 13) and print(sys.executable)' 2>/dev/null)))
+MLSERVER_PYTHON ?= $(firstword $(foreach name,python3.12 python3.11,$(shell $(name) -c 'import sys; print(sys.executable)' 2>/dev/null)))
 DATA ?= data
 MODELS ?= $(dir $(DATA:/=))models
 SCALE ?= smoke
@@ -11,7 +10,7 @@ SCALE ?= smoke
 # Without cached bytecode, every process that imports torch compiles it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo lint test pytest test-slow test-3.13 test-lowest papers bench-strength bench-speed bench-harden bench-gate bench-gpu
+.PHONY: install demo lint test pytest test-slow test-lowest papers bench-strength bench-speed bench-harden bench-gate bench-gpu
 
 install: $(VENV)/installed
 
@@ -50,12 +49,8 @@ test-slow: install .venv-mlserver/installed
 	$(BIN)/pytest -m slow
 
 ENVS ?= .venv
-PYTHON_3_13 ?= python3.13
 
-test-3.13:
-	$(MAKE) test VENV=$(ENVS)-3.13 PYTHON=$(PYTHON_3_13) PIP_ARGS=--no-compile
-
-# Each dependency at its lower bound. mypy is left out, since those releases lack many of their annotations.
+# The tests with each dependency at its lower bound.
 test-lowest:
 	mkdir -p $(ENVS)-lowest
 	grep -oE '"[a-z][a-z0-9-]*>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' > $(ENVS)-lowest/bounds.txt

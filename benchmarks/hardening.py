@@ -48,7 +48,7 @@ class Subject:
         images, labels = torch.from_numpy(test.pixels[order]) / WHITE, torch.from_numpy(test.labels[order])
         attack = torchattacks.APGD(module.eval(), eps=Threat.parse("linf", self.eps).eps, steps=self.steps, seed=0)
         parts = (each[: self.attacked].split(25) for each in (images, labels))
-        examples = torch.cat(list(map(attack, *parts)))
+        examples = torch.cat(list(map(attack, *parts, strict=True)))
 
         def accuracy(batch: torch.Tensor) -> str:
             with torch.no_grad():

@@ -97,7 +97,7 @@ class Trial:
         """NHWC, and without the labels that its file has."""
         return self.pool_file and read_images(self.pool_file, fit=Fit()).pixels.transpose(0, 2, 3, 1)
 
-    def with_bound(self, eps: str) -> "Trial":
+    def with_bound(self, eps: str) -> Trial:
         return replace(self, case=replace(self.case, eps=eps))
 
 

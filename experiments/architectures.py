@@ -1,7 +1,7 @@
 """The papers' target networks. Each takes float NCHW in [0, 1] and returns logits."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import timm
 import torch
@@ -68,7 +68,7 @@ class _CifarBlock(nn.Module):
 def cifar10_resnet32() -> nn.Module:
     widths = [16] * 6 + [32] * 5 + [64] * 5
     stem = [_normalise(), nn.Conv2d(3, 16, 3, 1, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU()]
-    blocks = map(_CifarBlock, widths, widths[1:])
+    blocks = starmap(_CifarBlock, pairwise(widths))
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10))
 
 

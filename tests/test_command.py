@@ -151,3 +151,8 @@ def test_every_parameter_is_documented(name):
     function = getattr(feint, name)
     documented = re.findall(r"^    \**([a-z_]+): ", inspect.getdoc(function), re.MULTILINE)
     assert sorted(documented) == sorted(inspect.signature(function).parameters)
+
+
+@pytest.mark.parametrize("function", ["audit", "craft", "verify", "harden"])
+def test_a_public_signature_can_be_inspected(function):
+    assert inspect.signature(getattr(feint, function)).parameters

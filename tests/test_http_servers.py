@@ -98,7 +98,7 @@ def test_one_tag_of_a_server_is_audited(make, path, options):
 
 
 def test_a_plain_self_made_authority_is_trusted(tmp_path):
-    """It has no key usage, which Python 3.13 asks for by default."""
+    """It has no key usage, which Python asks for by default."""
     key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes"
     (tmp_path / "names").write_text("subjectAltName=IP:127.0.0.1")
     for command in (

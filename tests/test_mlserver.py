@@ -138,6 +138,6 @@ def as_onnx(path):
             rows = Flatten(image)
             logits = Gemm(rows, weights, bias)
         }""")
-    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (WEIGHTS, BIAS), ("weights", "bias")))
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, (WEIGHTS, BIAS), ("weights", "bias"), strict=True))
     onnx.save(model, path)
     return path

@@ -13,10 +13,14 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import TensorProto, helper, numpy_helper
 from servers import softmax
 from torch import nn
+from torch.jit._freeze import freeze
+from torch.jit._serialization import save as save_script
+from torch.jit._trace import trace
 from toys import Toy
 
 import feint
 from feint.errors import InputError
+from feint.hardening.export import exported
 from feint.targets import ModelOptions, open_surrogate, open_target
 
 TOY = Toy()
@@ -185,18 +189,21 @@ def test_a_background_class_that_the_model_lacks_is_dropped_from_the_list(build)
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-@pytest.mark.parametrize("freeze", [False, True])
-def test_torchscript_is_told_by_its_content(tmp_path, freeze):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_torchscript_is_told_by_its_content(tmp_path, frozen):
     digests = set()
     for seed in (1, 0):
-        module = torch.jit.trace(Toy(seed=seed).twin().eval(), torch.rand(1, 3, 8, 8))
+        module = trace(Toy(seed=seed).twin().eval(), torch.rand(1, 3, 8, 8))
         extra = {"config.txt": json.dumps({"task": "classify", "imgsz": [8, 8], "names": dict(enumerate(NAMES))})}
-        torch.jit.save(torch.jit.freeze(module) if freeze else module, path := tmp_path / "m.pt", extra)
+        save_script(freeze(module) if frozen else module, path := tmp_path / "m.pt", extra)
         digests.add((target := open_target(path, ModelOptions())).digest)
     assert (len(digests - {None}), target.class_names, target.fit.size) == (2, NAMES, (8, 8))
     np.testing.assert_allclose(ask(path), logits(PIXELS / 255), atol=1e-4)
     surrogate = open_surrogate(path, (3, 8, 8), ModelOptions(device="cpu"))[1]
     np.testing.assert_allclose(surrogate(torch.tensor(PIXELS) / 255), logits(PIXELS / 255), atol=1e-4)
+    if not frozen:
+        (converted := tmp_path / "m.onnx").write_bytes(exported(surrogate, (3, 8, 8), "m"))
+        np.testing.assert_allclose(ask(converted), logits(PIXELS / 255), atol=1e-4)
     torch.save(TOY.twin().state_dict(), path)
     with pytest.raises(InputError, match="network's code"):
         ask(path)
@@ -204,7 +211,7 @@ def test_torchscript_is_told_by_its_content(tmp_path, freeze):
 
 @pytest.mark.filterwarnings("ignore")
 def test_torch_layers_that_mix_the_batch_run_image_by_image(tmp_path):
-    traced = torch.jit.trace(nn.Sequential(nn.BatchNorm2d(3), TOY.twin()), torch.rand(2, 3, 8, 8), check_trace=False)
+    traced = trace(nn.Sequential(nn.BatchNorm2d(3), TOY.twin()), torch.rand(2, 3, 8, 8), check_trace=False)
     without_statistics = nn.Sequential(nn.BatchNorm2d(3, track_running_stats=False), TOY.twin())
     for model in (torch.ao.quantization.quantize_dynamic(TOY.twin()), without_statistics, traced):
         np.testing.assert_array_equal(ask(model), np.concatenate([ask(model, image[None]) for image in PIXELS]))

@@ -364,7 +364,7 @@ def test_the_first_cards_have_the_exact_original_example_and_change(tmp_path, sh
     encoded = re.findall(r'base64,([^"]+)', page_of(result))[-3:]
     shown = [np.atleast_3d(Image.open(io.BytesIO(base64.b64decode(one)))) for one in encoded]
     [example], [original], _, _ = result.arrays()
-    assert all(map(np.array_equal, shown, [original, example, np.where(example > original, 255, 0)]))
+    assert all(map(np.array_equal, shown, [original, example, np.where(example > original, 255, 0)], strict=True))
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 1024), (3, 1024, 4), (1, 2, 60_000)])

@@ -33,11 +33,11 @@ class Answers:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Answers":
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Answers:
         return Answers(self.labels[rows], None if self.scores is None else self.scores[rows])
 
     @classmethod
-    def join(cls, parts: Sequence["Answers"]) -> "Answers":
+    def join(cls, parts: Sequence[Answers]) -> Answers:
         scores = [part.scores for part in parts if part.scores is not None]
         return cls(np.concatenate([part.labels for part in parts]), np.concatenate(scores) if scores else None)
 

@@ -15,7 +15,7 @@ class Arithmetic:
     used: float = 0
 
     @classmethod
-    def allowed(cls, budget: int, shape: tuple[int, ...], effort: float) -> "Arithmetic":
+    def allowed(cls, budget: int, shape: tuple[int, ...], effort: float) -> Arithmetic:
         return cls(effort * (5e13 + 5e4 * math.prod(shape) * budget))
 
     @property

@@ -17,7 +17,7 @@ def parse_bound(norm: str, eps: float | str) -> float | None:
         return None
     try:
         bound = float(Fraction(str(eps)))
-    except (ValueError, ZeroDivisionError, OverflowError):
+    except ValueError, ZeroDivisionError, OverflowError:
         raise InputError(f"--eps is a decimal, a fraction such as 8/255, min or none, not {eps!r}") from None
     if norm in COUNTED and not (bound >= 1 and bound.is_integer()):
         raise InputError(f"under --norm {norm}, --eps is {COUNTED[norm]}: a whole number from 1, not {eps}")

@@ -5,7 +5,7 @@ A change is CHW or NCHW, in a NumPy array or a torch tensor, on any scale. Only 
 
 import sys
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from feint.bounds import WHITE
 
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
     from torch import Tensor
 
-Array = TypeVar("Array", "NDArray[Any]", "Tensor")
 Radius = Any
 """One number for all the images, or an array with one for each, shaped to broadcast."""
 
@@ -33,7 +32,7 @@ class Room(NamedTuple):
         return self.up * (direction > 0) + self.down * (direction < 0)
 
 
-def lengths(change: Array) -> Array:
+def lengths[Array: (NDArray[Any], Tensor)](change: Array) -> Array:
     """The L2 norm of each change, shaped to broadcast, and never 0."""
     squares: Any = change * change
     length: Array = (squares.sum(**_IMAGE) + 1e-24) ** 0.5

@@ -18,7 +18,7 @@ def check_device(device: str) -> None:
         raise InputError(f"--device is auto, cpu, cuda, cuda:N or mps, not {device!r}")
 
 
-def pick_device(device: str) -> "torch.device":
+def pick_device(device: str) -> torch.device:
     """`auto` is the current CUDA device if torch can compute on it, else the CPU."""
     check_device(device)
     import torch

@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from feint.errors import FeintError, InputError, ModelError, Stop
-
-_Part = TypeVar("_Part")
-_Result = TypeVar("_Result")
 
 _PATIENCE = timedelta(days=7)
 """The other ranks wait for as long as a slow server takes. A dead rank closes its sockets, which ends the wait."""
@@ -135,23 +132,23 @@ def listen() -> Any:
     return message.unwrap()
 
 
-def agreed(decide: Callable[[], _Result]) -> _Result:
+def agreed[Result](decide: Callable[[], Result]) -> Result:
     """Call `decide` on rank 0 alone, and return or raise its outcome on every rank. Apart, the others get None."""
     if _own.rank:
-        return cast(_Result, None if _own.apart else listen())
+        return cast(Result, None if _own.apart else listen())
     if count() == 1:
         return decide()
     outcome = _attempt(decide)
     announce(outcome.value, outcome.failure)
-    return cast(_Result, outcome.unwrap())
+    return cast(Result, outcome.unwrap())
 
 
-def alone(decide: Callable[[], _Result]) -> _Result:
+def alone[Result](decide: Callable[[], Result]) -> Result:
     """Like `agreed`, for work that would otherwise be shared: within `decide`, there seems to be one rank."""
     return agreed(lambda: _apart(decide))
 
 
-def spread(work: Callable[[_Part], _Result], parts: Sequence[_Part]) -> list[_Result]:
+def spread[Part, Result](work: Callable[[Part], Result], parts: Sequence[Part]) -> list[Result]:
     """Deal `parts` out among the ranks, and return every result on every rank. One rank's failure is everyone's."""
     if (ranks := count()) == 1:
         return list(map(work, parts))
@@ -176,7 +173,7 @@ def send_errand(parts: Sequence[Any]) -> list[Any]:
     return errand.run()
 
 
-def _apart(call: Callable[[], _Result]) -> _Result:
+def _apart[Result](call: Callable[[], Result]) -> Result:
     _own.apart = True
     try:
         return call()

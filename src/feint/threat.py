@@ -38,7 +38,7 @@ class Threat:
     mask: Bools | None = field(default=None, compare=False, repr=False)
 
     @classmethod
-    def parse(cls, norm: str, eps: float | str, *, targeted: bool = False) -> "Threat":
+    def parse(cls, norm: str, eps: float | str, *, targeted: bool = False) -> Threat:
         """Read the norm and the bound as users write them: `0.3`, `8/255`, `min` or `none`."""
         return cls(cast(Norm, norm), parse_bound(norm, eps), minimise=eps == "min", targeted=targeted)
 

@@ -29,7 +29,7 @@ class Wave(NamedTuple):
         colour = np.array(self.colour[:channels])[:, None, None]
         return np.asarray(np.sign(np.cos(2 * np.pi * cycles + _PHASE)) * colour, np.float32)
 
-    def varied(self, rng: np.random.Generator) -> "Wave":
+    def varied(self, rng: np.random.Generator) -> Wave:
         return Wave(rng.normal(self.down, _JITTER), rng.normal(self.across, _JITTER), self.colour)
 
 

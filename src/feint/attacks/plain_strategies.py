@@ -194,7 +194,7 @@ class _TurnTaking(Strategy):
 
 @dataclass
 class _Paused:
-    probes: Generator[Pixels, Answers, None]
+    probes: Generator[Pixels, Answers]
     probe: Pixels | None
     gap: float
     """The image's gap at the end of this search's last turn."""

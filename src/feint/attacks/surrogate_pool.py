@@ -84,10 +84,10 @@ class SurrogatePool:
         if parent := stands_out(public):
             self._arena.disclose(resembles=parent)
         if (best := max(members, key=lambda member: member.reach or 0)).shifting is None:
-            unshifted, shifted = best.reach or 0, self._trial(cases, best).mean()
+            unshifted, shifted = best.reach or 0, float(self._trial(cases, best).mean())
             best.shifting = _share_by_evidence(shifted, unshifted)
             smoothed = self._trial(cases, replace(best, shifting=float(shifted > unshifted), smoothing=1)).mean()
-            best.smoothing = _share_by_evidence(smoothed, max(shifted, unshifted))
+            best.smoothing = _share_by_evidence(float(smoothed), max(shifted, unshifted))
 
     def _trial_cases(self, cohort: Cohort) -> list[Case]:
         """Always the same images, so that surrogates can be compared from one round to the next."""

@@ -40,7 +40,7 @@ class Surrogates:
         self.arithmetic, self._settings = arithmetic, (backbone, exclude)
         self.pool: SurrogatePool | None = None
 
-    def load(self, cohort: Cohort) -> "SurrogatePool":
+    def load(self, cohort: Cohort) -> SurrogatePool:
         if self.pool is None:
             from feint.attacks.surrogate_pool import SurrogatePool
 
@@ -124,7 +124,10 @@ class Transfer(_WithSurrogates):
         rivals, starts = [state.rival for state in states], [np.zeros_like(case.origin) for case in cases]
         if cohort.arena.threat.targeted:
             ways = [state.direction for state in states]
-            starts = [_START_WEIGHT * standardised(way) for way in (ways if len(due) else map(scattered, cases, ways))]
+            starts = [
+                _START_WEIGHT * standardised(way)
+                for way in (ways if len(due) else map(scattered, cases, ways, strict=True))
+            ]
         elif not len(due):
             rivals = prior.random_rivals(cases)
         aims, sums = dict(zip(images.tolist(), rivals, strict=True)), dict(zip(images.tolist(), starts, strict=True))
@@ -192,7 +195,7 @@ class Guide(_WithSurrogates):
             for _ in range(steps):
                 changes = [case.steepest(way, at.radius) for case, way, at in zip(cases, ways, states, strict=True)]
                 slopes = prior.slopes(cases, changes, [state.rival for state in states])
-                ways = list(map(stepped, ways, slopes, sizes))
+                ways = list(map(stepped, ways, slopes, sizes, strict=True))
             offers = dict(zip(images.tolist(), zip(ways, slopes, strict=True), strict=True))
 
             def turn(case: Case, state: SearchState, offers: dict[int, tuple[Floats, Floats]] = offers) -> Search:

@@ -100,7 +100,7 @@ def _supplied(arena: Arena) -> Ensemble:
 
 def craft_on_learnt(crafter: Crafter, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
     crafter.check(threat)
-    ensemble = Ensemble.learnt(store, pick_device(device)).softened()
+    ensemble = Ensemble.learnt(store, pick_device(device), to_craft=True)
     goals = ensemble.vote(ensemble.logits(batch.pixels)) if batch.goals is None else batch.goals
     with seeded(np.random.default_rng(0)):
         return crafter(ensemble, threat, batch.pixels, goals)

@@ -102,7 +102,7 @@ def _until_told(step: Callable[[], None]) -> None:
         step()
     except ranks.RankLost:
         raise
-    except (Stop, FeintError):
+    except Stop, FeintError:
         pass
 
 

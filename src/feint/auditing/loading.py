@@ -43,7 +43,7 @@ class Sizing:
         threat: Threat,
         masked: bool,
         resumed: dict[str, Any] | None,
-    ) -> "Sizing":
+    ) -> Sizing:
         """A run that is `resumed` carries on with the images that it had, even where a new one would have others."""
         if resumed and not resumed.get("resizing"):
             target.fit = replace(target.fit, library=None)

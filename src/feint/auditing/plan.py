@@ -40,7 +40,7 @@ class Plan:
     pool: ImageSet | None
     pool_photos: Photos | None
     """Where `pool` has only working copies."""
-    surrogates: list[tuple[str, "nn.Module"]]
+    surrogates: list[tuple[str, nn.Module]]
     surrogate_digests: list[str]
     threat: Threat
     bound: str
@@ -86,7 +86,7 @@ class Plan:
         kinds = [step.kind for step in self.path.pipeline.steps]
         return steps.compression if enlargement < _FAR_LARGER or kinds[-1:] == ["jpeg"] else Pipeline()
 
-    def seen_through(self, view: Pipeline) -> "Plan":
+    def seen_through(self, view: Pipeline) -> Plan:
         """The same audit, with other working copies of its photographs."""
         assert self.path.copies
         copies, pool = WorkingCopies(self.path.copies.photos, view), self.pool
@@ -142,7 +142,7 @@ class Plan:
         }
 
 
-def surrogate_digest(given: Any, module: "nn.Module") -> str:
+def surrogate_digest(given: Any, module: nn.Module) -> str:
     """Of the file where there is one, since a later release may convert it differently."""
     if isinstance(given, str | Path) and (file := Path(given).expanduser()).is_file():
         return xxhash.xxh3_128_hexdigest(file.read_bytes())

@@ -186,7 +186,7 @@ def _inherit(result: Result, model: Any, given: dict[str, Any]) -> dict[str, Any
             if all(given[option] is None for option in _FEEDING):
                 saved |= zip(_FEEDING, [*identity["preprocessing"], identity.get("channel order")], strict=True)
         return {key: _KINDS[key](value) for key, value in saved.items() if value is not None and given[key] is None}
-    except (OSError, ValueError, LookupError, TypeError):
+    except OSError, ValueError, LookupError, TypeError:
         raise InputError(f"{result.path} is damaged: it does not say how its model was fed") from None
 
 

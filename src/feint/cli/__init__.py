@@ -53,7 +53,7 @@ def main(*, may_join_ranks: bool = False) -> None:
     except click.ClickException as error:
         error.show(shown := io.StringIO())
         _fail(shown.getvalue(), FeintError.exit_status)
-    except (KeyboardInterrupt, click.Abort):
+    except KeyboardInterrupt, click.Abort:
         sys.exit(128 + signal.SIGINT)
     except SystemExit:
         raise

@@ -111,7 +111,7 @@ def audit(may_join_ranks: bool, /, as_json: bool, no_images: bool, no_white_box:
     _show(result, as_json)
 
 
-def _show(result: "feint.Result", as_json: bool) -> None:
+def _show(result: feint.Result, as_json: bool) -> None:
     from feint.cli.preview import show_preview
     from feint.cli.summary import finish_audit
 

@@ -29,7 +29,7 @@ def report(runs: tuple[Path, ...], out: Path | None, no_images: bool) -> None:
     click.echo(f"Report: {printable(page)}")
 
 
-def _print_comparison(results: "list[Result]") -> None:
+def _print_comparison(results: list[Result]) -> None:
     from feint.cli.summary import COLOURS, say, say_table
     from feint.report.comparison import contrasts, obstacles
 

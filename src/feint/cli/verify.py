@@ -58,7 +58,7 @@ def verify(run: Path, model: str, fail_over: float | None, as_json: bool, **opti
     exit_if_failed(failure)
 
 
-def _gate_failure(found: "Verification", most: float | None) -> str | None:
+def _gate_failure(found: Verification, most: float | None) -> str | None:
     counts, total, share = found.counts, len(found.examples), found.unfixed_share
     if unverified := [f"{counts[outcome]:,} {outcome}" for outcome in ("invalid", "altered") if counts[outcome]]:
         return f"not every example could be verified: {', '.join(unverified)}"
@@ -67,7 +67,7 @@ def _gate_failure(found: "Verification", most: float | None) -> str | None:
     return f"not fixed: {total - counts['fixed']:,} of {total:,}, a share of {share:.4g}, above {most:g}"
 
 
-def _print(found: "Verification") -> None:
+def _print(found: Verification) -> None:
     from feint.cli.summary import say
     from feint.report.text import clipped, counted
 

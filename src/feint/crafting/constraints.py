@@ -20,7 +20,7 @@ class Ball:
     mask: Tensor | None = None
 
     @classmethod
-    def of(cls, threat: Threat, centres: Tensor, radius: Tensor | None = None) -> "Ball":
+    def of(cls, threat: Threat, centres: Tensor, radius: Tensor | None = None) -> Ball:
         mask = None if threat.mask is None else torch.tensor(threat.mask, device=centres.device)
         return cls(
             centres, threat.constraint, threat.radius / threat.constraint.unit if radius is None else radius, mask

@@ -70,7 +70,7 @@ class Perturber:
         store.save("generator", weights_of(self.generator, "generator.") | others, facts)
 
     @classmethod
-    def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> "Perturber":
+    def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> Perturber:
         if (saved := store.load("generator")) is None:
             raise InputError("this run stopped before it had trained a generator")
         return cls(saved_generator(design, *saved).to(device), threat, Ensemble.learnt(store, device), share)

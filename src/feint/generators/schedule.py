@@ -46,7 +46,7 @@ class Schedule:
     batch: int = BATCH
 
     @classmethod
-    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float, values: int) -> "Schedule":
+    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float, values: int) -> Schedule:
         """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
         samples = min(samples, deserved_samples(pool, queries))
         batch = training_batch(samples, values)
@@ -62,7 +62,7 @@ class Schedule:
         )
 
     @classmethod
-    def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> "Schedule":
+    def published(cls, pool: int, queries: int, pretraining: int, interval: int) -> Schedule:
         """Algorithm 3: whole passes over the pool, for as many epochs as the queries last."""
         epochs = pretraining + interval * max(1, queries // pool)
         batch = training_batch(epochs * pool, 1)

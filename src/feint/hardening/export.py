@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
+from torch.jit._trace import trace
 
 from feint.errors import InputError
 from feint.images import Shape
@@ -34,7 +35,7 @@ def exported(module: Surrogate, shape: Shape, name: str) -> bytes:
     ):
         # torch's newer exporter takes no TorchScript.
         if isinstance(module.network, torch.jit.ScriptModule):
-            traced, file = torch.jit.trace(module, example), io.BytesIO()
+            traced, file = trace(module, example), io.BytesIO()
             torch.onnx.export(traced, (example,), file, dynamo=False, dynamic_axes={_INPUT: {0: "n"}}, **names)  # type: ignore[arg-type]
             return file.getvalue()
         program = torch.onnx.export(module, (example,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), **names)

@@ -57,7 +57,7 @@ class Pipeline:
     steps: tuple[Step, ...] = ()
 
     @classmethod
-    def parse(cls, written: str | None) -> "Pipeline":
+    def parse(cls, written: str | None) -> Pipeline:
         words = [] if written in (None, "none") else str(written).lower().replace(" ", "").split(",")
         matches = [match for word in words if (match := _STEP.fullmatch(word))]
         if len(matches) < len(words) or len(words) > _MOST_STEPS:
@@ -74,15 +74,15 @@ class Pipeline:
     def __bool__(self) -> bool:
         return bool(self.steps)
 
-    def __add__(self, later: "Pipeline") -> "Pipeline":
+    def __add__(self, later: Pipeline) -> Pipeline:
         return Pipeline(self.steps + later.steps)
 
     @property
-    def geometry(self) -> "Pipeline":
+    def geometry(self) -> Pipeline:
         return Pipeline(tuple(step for step in self.steps if step.kind != "jpeg"))
 
     @property
-    def compression(self) -> "Pipeline":
+    def compression(self) -> Pipeline:
         return Pipeline(tuple(step for step in self.steps if step.kind == "jpeg"))
 
     def apply(self, image: Image.Image) -> Image.Image:

@@ -43,7 +43,7 @@ class _Request:
     def __len__(self) -> int:
         return int(self.rows.stop - self.rows.start)
 
-    def cut(self, size: int) -> list["_Request"]:
+    def cut(self, size: int) -> list[_Request]:
         start, stop = self.rows.start, self.rows.stop
         return [replace(self, rows=slice(first, min(stop, first + size))) for first in range(start, stop, size)]
 
@@ -151,7 +151,7 @@ class ServerDispatcher:
         self,
         request: _Request,
         called_off: threading.Event,
-        landed: "queue.SimpleQueue[tuple[_Request, Outcome]]",
+        landed: queue.SimpleQueue[tuple[_Request, Outcome]],
     ) -> None:
         outcome: Outcome = None
         try:

@@ -4,12 +4,11 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from operator import itemgetter
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from feint.report.text import ABSENT, percent
 
 Point = tuple[float, float]
-_Item = TypeVar("_Item")
 
 _MOST_POINTS = 400
 _MOST_INTERVALS = 5
@@ -115,7 +114,7 @@ def _scale(start: float, end: float) -> Callable[[float], float]:
     return lambda value: round(100 * (value - start) / (end - start), 2) + 0.0
 
 
-def _thinned(items: Sequence[_Item], most: int) -> list[_Item]:
+def _thinned[Item](items: Sequence[Item], most: int) -> list[Item]:
     return [*items[: -1 : math.ceil(len(items) / most)], items[-1]]
 
 

@@ -21,7 +21,7 @@ class Opening(NamedTuple):
     next_steps: list[Caution]
 
     @classmethod
-    def of(cls, result: Result) -> "Opening":
+    def of(cls, result: Result) -> Opening:
         return cls(
             verdict.rulings(result),
             verdict.verdict(result),

@@ -122,7 +122,7 @@ class RunFolder:
     def _reported_total(self) -> int:
         try:
             return int(json.loads(self.result.read_bytes())["queries"]["total"])
-        except (OSError, ValueError, LookupError, TypeError):
+        except OSError, ValueError, LookupError, TypeError:
             return 0
 
     @contextmanager
@@ -172,7 +172,7 @@ class RunFolder:
         try:
             saved: dict[str, Any] = json.loads(self._identity.read_bytes())
             version, _, _ = saved["format"], saved["identity"], saved["refused"]
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             raise InputError(f"{self.path} exists and is not a feint run; choose another --out") from None
         if version != FORMAT:
             raise InputError(f"{self.path} has format {version}, from a newer feint; upgrade to open it")

@@ -29,7 +29,7 @@ class Trend:
     effort: float
 
     @classmethod
-    def of(cls, rows: Sequence[Row]) -> "Trend":
+    def of(cls, rows: Sequence[Row]) -> Trend:
         efforts = [attack_queries(row) for row in rows if row["status"] == "held"]
         # An attack that focuses spends most on the images that would break next, so those weigh most.
         effort = fmean(efforts, efforts) if any(efforts) else 0

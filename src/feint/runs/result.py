@@ -39,12 +39,12 @@ class Result:
     data: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def load(cls, path: str | Path) -> "Result":
+    def load(cls, path: str | Path) -> Result:
         file = RunFolder(Path(path)).result
         try:
             data = json.loads(file.read_bytes())
             version = data["format"]
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        except OSError, ValueError, KeyError, TypeError, RecursionError:
             raise InputError(f"{path} is not a feint run with a result") from None
         if version != FORMAT:
             raise InputError(f"{path} has format {version!r}, from a newer feint; upgrade to open it")
@@ -138,7 +138,7 @@ class Result:
                 raise InputError(f"{self.path} names a file outside itself: {relative!r}")
             if path.is_file():
                 return path
-        except (OSError, ValueError, RuntimeError):  # a name too long, a NUL, a loop of links
+        except OSError, ValueError, RuntimeError:  # a name too long, a NUL, a loop of links
             pass
         raise InputError(f"{self.path} lacks its file {relative!r}")
 

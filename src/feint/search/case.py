@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TypeAlias, TypeVar, cast
+from typing import cast
 
 import numpy as np
 
@@ -12,12 +12,10 @@ from feint.answers import Answers
 from feint.constraints import Room
 from feint.threat import WHITE, Floats, Ints, Pixels, Threat
 
-_Result = TypeVar("_Result")
-
-Point: TypeAlias = Pixels | Floats
-Step: TypeAlias = Generator[Point, Answers, _Result]
+type Point = Pixels | Floats
+type Step[Result] = Generator[Point, Answers, Result]
 """Yields a CHW probe or an NCHW stack of probes, is sent their answers, and returns a result."""
-Search: TypeAlias = Step[None]
+type Search = Step[None]
 
 
 def length(change: Floats) -> float:

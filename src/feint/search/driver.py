@@ -123,29 +123,29 @@ class Driver:
                 for runner in chain(self._queue, *(group.runners for group in submitted)):
                     runner.seen.clear()
 
-    def _begin(self, image: int) -> "_Runner":
+    def _begin(self, image: int) -> _Runner:
         case = case_of(self._arena, image, self._arena.rng(self._name, image), self._dither)
         return _Runner(image, single_probes(case, self._make_search(case)))
 
-    def _submit(self, runners: list["_Runner"]) -> "_Submitted":
+    def _submit(self, runners: list[_Runner]) -> _Submitted:
         owners, probes = np.array([runner.image for runner in runners]), [runner.probe for runner in runners]
         return _Submitted(runners, self._arena.submit(np.array(probes), owners, self._stage))
 
-    def _collect(self, group: "_Submitted") -> list["_Runner"]:
+    def _collect(self, group: _Submitted) -> list[_Runner]:
         """Answer one probe of each search, and return those that go on."""
         runners, answers = group.runners, group.collect()
         for row, runner in enumerate(runners):
             runner.take(answers[row : row + 1])
         return self._still_going(runners)
 
-    def _still_going(self, runners: list["_Runner"]) -> list["_Runner"]:
+    def _still_going(self, runners: list[_Runner]) -> list[_Runner]:
         self._ended[[runner.image for runner in runners if runner.ended]] = True
         going = self._open_flags()
         return [runner for runner in runners if going[runner.image]]
 
 
 class _Submitted(NamedTuple):
-    runners: list["_Runner"]
+    runners: list[_Runner]
     collect: Callable[[], Answers]
 
 
@@ -157,7 +157,7 @@ class _Runner:
 
     probe: Pixels
 
-    def __init__(self, image: int, probes: Generator[Pixels, Answers, None]) -> None:
+    def __init__(self, image: int, probes: Generator[Pixels, Answers]) -> None:
         self.image, self.repeats, self.ended = image, 0, False
         self._probes = probes
         self.seen: set[int] = set()
@@ -175,7 +175,7 @@ class _Runner:
         self.ended = self.repeats > REPEAT_LIMIT
 
 
-def single_probes(case: Case, search: Search) -> Generator[Pixels, Answers, None]:
+def single_probes(case: Case, search: Search) -> Generator[Pixels, Answers]:
     """The search's probes one at a time, on the grid and within the mask."""
     try:
         points = next(search)

@@ -14,7 +14,7 @@ from feint.search.rays import rays
 from feint.search.sparse import thin_out
 from feint.threat import WHITE, Floats, Pixels
 
-Climb = Generator[Pixels, float, None]
+Climb = Generator[Pixels, float]
 """Yields probes within one radius for ever, and is sent the loss of each."""
 
 LABEL_SEARCHES: dict[str, Callable[[Case, Point | None], Search]] = {

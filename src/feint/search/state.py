@@ -50,7 +50,7 @@ class SearchState:
     ties: int = 0
 
     @classmethod
-    def first(cls, case: Case) -> "SearchState":
+    def first(cls, case: Case) -> SearchState:
         return cls(np.zeros_like(case.origin), case.bound or max(1, _FIRST_SHARE * case.widest))
 
     @property

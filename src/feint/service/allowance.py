@@ -33,7 +33,7 @@ class Allowance:
     """For the last health check, and for looking into what it finds."""
 
     @classmethod
-    def of(cls, budget: int, images: int) -> "Allowance":
+    def of(cls, budget: int, images: int) -> Allowance:
         spare = budget - images
         repeats = min(_MOST_FOR_RANDOMNESS, budget * 3 // 100, spare // 6)
         clean = math.ceil(repeats / 4)

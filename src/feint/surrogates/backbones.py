@@ -42,7 +42,7 @@ class WeightSource:
     offline: bool = False
 
     @classmethod
-    def named(cls, name: str, offline: bool) -> "WeightSource | None":
+    def named(cls, name: str, offline: bool) -> WeightSource | None:
         return None if name == "none" else cls(name, offline)
 
     def load(self) -> dict[str, Tensor]:

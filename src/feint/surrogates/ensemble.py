@@ -40,10 +40,10 @@ class Ensemble:
         classes: int,
         device: torch.device,
         source: WeightSource | None = None,
-    ) -> "Ensemble":
+    ) -> Ensemble:
         return cls([build_network(kind, shape, classes, source) for kind in kinds], list(kinds), device)
 
-    def softened(self) -> "Ensemble":
+    def softened(self) -> Ensemble:
         return replace(self, members=list(map(softened, self.members)))
 
     def weighted(self) -> Iterator[tuple[nn.Module, float]]:
@@ -81,10 +81,11 @@ class Ensemble:
         arrays: Arrays = {}
         for place, member in enumerate(self.members):
             arrays |= weights_of(member, f"{place}.")
-        store.save("surrogates", arrays, {"kinds": self.names, "shape": shape, "classes": classes, **progress})
+        facts = {"kinds": self.names, "shape": shape, "classes": classes, "softened": True}
+        store.save("surrogates", arrays, facts | progress)
 
     @classmethod
-    def load(cls, store: Store, device: torch.device) -> tuple["Ensemble", dict[str, Any]] | None:
+    def load(cls, store: Store, device: torch.device) -> tuple[Ensemble, dict[str, Any]] | None:
         """The saved ensemble and the progress saved with it."""
         if (saved := store.load("surrogates")) is None:
             return None
@@ -96,7 +97,8 @@ class Ensemble:
         return ensemble, facts
 
     @classmethod
-    def learnt(cls, store: Store, device: torch.device) -> "Ensemble":
+    def learnt(cls, store: Store, device: torch.device, *, to_craft: bool = False) -> Ensemble:
+        """`to_craft` gives it the gradients that its run crafted with."""
         if (saved := cls.load(store, device)) is None or not saved[0].members:
             raise InputError("this run trained no surrogate, so there is nothing to craft with")
-        return saved[0]
+        return saved[0].softened() if to_craft and saved[1].get("softened") else saved[0]

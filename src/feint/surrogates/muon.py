@@ -48,7 +48,7 @@ class _Stack:
         self._weights = weights
         self._matrices = weights[0].new_zeros((len(weights), *map(max, zip(*map(_wide_shape, weights), strict=True))))
         self._momenta = torch.zeros_like(self._matrices)
-        self._views = list(map(_shaped_like, self._matrices, weights))
+        self._views = list(map(_shaped_like, self._matrices, weights, strict=True))
 
     def step(self, rate: float) -> None:
         pairs = list(zip(self._weights, self._views, strict=True))

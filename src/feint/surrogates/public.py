@@ -79,7 +79,7 @@ def _named(written: str, offline: bool) -> Backbone:
         if (config := Path(written) / "config.json").is_file():
             try:
                 name = _timm_name(json.loads(config.read_bytes())["architecture"])
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 raise InputError(f"{config} does not name a timm architecture") from None
         return Backbone(name, WeightSource(written, offline), chosen=True)
     name = _timm_name(written)

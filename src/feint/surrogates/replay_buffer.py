@@ -30,7 +30,7 @@ class Samples:
     grouped: int = 0
     """So many rows at the start come in groups of GROUP, each of which varies one image."""
 
-    def __add__(self, other: "Samples") -> "Samples":
+    def __add__(self, other: Samples) -> Samples:
         scores = None if self.scores is None or other.scores is None else torch.cat([self.scores, other.scores])
         images, labels = torch.cat([self.images, other.images]), torch.cat([self.labels, other.labels])
         return Samples(images, labels, scores, self.grouped)

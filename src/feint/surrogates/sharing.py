@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from math import ceil
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -12,12 +11,10 @@ from torch.nn.parallel import DistributedDataParallel
 from feint import ranks
 from feint.surrogates.tensors import batch_size, seeded
 
-_Result = TypeVar("_Result")
 
-
-def in_batches(
-    work: Callable[[slice], _Result], count: int, shape: Sequence[int], device: torch.device
-) -> list[_Result]:
+def in_batches[Result](
+    work: Callable[[slice], Result], count: int, shape: Sequence[int], device: torch.device
+) -> list[Result]:
     """The result of `work` for each batch of `count` images. It goes between ranks, so it holds no GPU tensor."""
     size = min(batch_size(shape, device), ceil(count / ranks.count()) or 1)
     parts = [slice(start, start + size) for start in range(0, count, size)]
@@ -25,7 +22,7 @@ def in_batches(
         return list(map(work, parts))
     seed = int(torch.randint(2**62, ()))
 
-    def on_its_own_stream(rows: slice) -> _Result:
+    def on_its_own_stream(rows: slice) -> Result:
         with seeded(np.random.default_rng([seed, rows.start])):
             return work(rows)
 

@@ -52,7 +52,7 @@ class MatchLogits:
     scale: float
 
     @classmethod
-    def for_answers(cls, answers: Answers) -> "MatchLogits | None":
+    def for_answers(cls, answers: Answers) -> MatchLogits | None:
         """Scaled so that any model's scores have the same spread. None when the scores are missing or flat."""
         if answers.scores is None:
             return None

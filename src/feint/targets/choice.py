@@ -25,7 +25,7 @@ class OutputChoice:
     """Whether the highest of several independent scores is the model's answer."""
 
     @classmethod
-    def parse(cls, written: str | None, names: Sequence[str] | None, outputs: Collection[str] | None) -> "OutputChoice":
+    def parse(cls, written: str | None, names: Sequence[str] | None, outputs: Collection[str] | None) -> OutputChoice:
         """An output, a tag, or `OUTPUT[TAG]`. Where the `outputs` are not known yet, a number may be one of them."""
         if written is None or written in (outputs or ()):
             return cls(written)

@@ -80,7 +80,7 @@ def _free_batch(module: GraphModule, example: torch.Tensor, device: torch.device
     module.recompile()
     try:
         after = _trace_shapes(module, (batch + 1, *dims), example.dtype, device)
-    except (RuntimeError, AssertionError, ValueError):
+    except RuntimeError, AssertionError, ValueError:
         return False
     return all(grows_with_batch(shape, after[node], batch, batch + 1) for node, shape in before.items())
 

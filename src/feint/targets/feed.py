@@ -33,7 +33,7 @@ class Feed:
     def whole_pixels(self) -> bool:
         return np.dtype(self.dtype).kind != "f"
 
-    def overridden_by(self, options: "ModelOptions") -> "Feed":
+    def overridden_by(self, options: ModelOptions) -> Feed:
         """What the user says wins over what the model tells."""
         return Feed(
             options.layout or self.layout,
@@ -58,7 +58,7 @@ class Feed:
             batch /= np.float32(WHITE / self.scale)
         return np.ascontiguousarray(self._finish(batch, partial(np.array, dtype=np.float32)), self.dtype)
 
-    def arrange(self, images: "Tensor") -> "Tensor":
+    def arrange(self, images: Tensor) -> Tensor:
         """The same for float NCHW images in [0, 1], with gradients. The type is left as it is."""
         arranged: Tensor = self._finish(images * self.scale, images.new_tensor)
         return arranged

@@ -31,7 +31,7 @@ class Metadata:
     """By lower-case key. A value may still be the text of a number, list or mapping."""
 
     @classmethod
-    def read(cls, model: str, properties: Mapping[str, Any]) -> "Metadata":
+    def read(cls, model: str, properties: Mapping[str, Any]) -> Metadata:
         metadata = cls(model, {key.lower(): value for key, value in properties.items()})
         if "imgsz" in metadata.properties and (task := properties.get("task", "classify")) != "classify":
             raise InputError(f"{model} was exported for the task {task!r}, but feint audits classifiers")

@@ -149,7 +149,7 @@ class OnnxGraph:
         self._set_batch(model, batch)
         try:
             graph = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
-        except (onnx.shape_inference.InferenceError, ValueError):
+        except onnx.shape_inference.InferenceError, ValueError:
             return {}
         types = {value.name: value.type.tensor_type for value in (*graph.input, *graph.value_info, *graph.output)}
         shapes = {

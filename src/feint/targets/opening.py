@@ -49,7 +49,7 @@ _ADVICE = {
 }
 
 
-def open_target(model: Any, options: ModelOptions, server: "ServerOptions | None" = None) -> Target:
+def open_target(model: Any, options: ModelOptions, server: ServerOptions | None = None) -> Target:
     """Open the audited model. No image is sent to it."""
     check_device(options.device)
     if options.scale is not None and not 0 < options.scale < math.inf:
@@ -67,7 +67,7 @@ def open_target(model: Any, options: ModelOptions, server: "ServerOptions | None
     return target
 
 
-def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str, "nn.Module"]:
+def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str, nn.Module]:
     """A name, and a frozen module on `options.device`, from float NCHW images of `shape` in [0, 1] to logits."""
     from feint.targets.surrogate import as_surrogate
 
@@ -87,7 +87,7 @@ def open_surrogate(model: Any, shape: Shape, options: ModelOptions) -> tuple[str
     return network.name, as_surrogate(network, shape, pick_device(options.device))
 
 
-def _open(model: Any, options: ModelOptions, server: "ServerOptions | None") -> Target:
+def _open(model: Any, options: ModelOptions, server: ServerOptions | None) -> Target:
     if isinstance(model, str) and _URL.match(model):
         from feint.targets.http import open_server
 
@@ -113,7 +113,7 @@ def _open(model: Any, options: ModelOptions, server: "ServerOptions | None") -> 
     return TorchTarget(found, options)
 
 
-def _load(model: Any, options: ModelOptions) -> "tuple[str, Network | Any]":
+def _load(model: Any, options: ModelOptions) -> tuple[str, Network | Any]:
     """A name, with a Network for whatever torch runs and otherwise a callable."""
     if not isinstance(model, str | os.PathLike):
         return _from_object(name_of(model), model, options)
@@ -155,7 +155,7 @@ def _what_to_give(written: str) -> str:
     return f"{written} {advice}" if advice else f"a model is {_FORMS}, not {written!r}"
 
 
-def _from_object(name: str, model: Any, options: ModelOptions, code: bytes = b"") -> "tuple[str, Network | Any]":
+def _from_object(name: str, model: Any, options: ModelOptions, code: bytes = b"") -> tuple[str, Network | Any]:
     # An object can only be torch's if torch has been imported.
     if torch := sys.modules.get("torch"):
         if isinstance(model, torch.nn.Module):

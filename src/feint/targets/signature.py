@@ -21,7 +21,7 @@ class Signature:
     layout_was_given: bool
 
     @classmethod
-    def read(cls, name: str, declared: Dims, layout: str | None) -> "Signature":
+    def read(cls, name: str, declared: Dims, layout: str | None) -> Signature:
         if not 2 <= len(declared) <= 4:
             raise InputError(f"{name} takes an input of shape {_written(declared)}, which is no batch of images")
         dims = declared[1:]

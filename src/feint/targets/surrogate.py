@@ -40,7 +40,7 @@ class Surrogate(nn.Module):
     With `like`, the network is fed and read as that target is. Otherwise it is fed as it declares.
     """
 
-    def __init__(self, network: Network, shape: Shape, like: "LocalTarget | None" = None) -> None:
+    def __init__(self, network: Network, shape: Shape, like: LocalTarget | None = None) -> None:
         super().__init__()
         self.network = own_copy(network.module) if network.borrowed else network.module
         layout = like.options.layout if like else None
@@ -59,7 +59,7 @@ class Surrogate(nn.Module):
         self._largest_batch = 1 if alone else network.largest_batch or 2**31
         self._vectorised = self._unsquashed = self._gives_shares = False
 
-    def train(self, mode: bool = True) -> "Surrogate":
+    def train(self, mode: bool = True) -> Surrogate:
         """Always in eval mode. Exported graphs refuse `eval()`, so the flags are set directly."""
         for part in self.modules():
             part.training = False

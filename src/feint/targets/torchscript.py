@@ -1,4 +1,4 @@
-"""Files from `torch.jit.save`."""
+"""TorchScript files. torch no longer offers a public way to load them, but users still have them."""
 
 import warnings
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import xxhash
+from torch.jit._serialization import load
 
 from feint.images import Fit
 from feint.images.class_lists import parse_literal
@@ -17,7 +18,7 @@ from feint.targets.network import Network
 def load_torchscript(path: Path, device: torch.device) -> Network:
     extra: dict[str, Any] = {"config.txt": b""}  # where Ultralytics keeps its metadata
     with refusing(f"torch cannot load the TorchScript file {path}"), warnings.catch_warnings(action="ignore"):
-        module = torch.jit.load(path, device, _extra_files=extra).eval()
+        module = load(path, device, _extra_files=extra).eval()
     properties = parse_literal(extra["config.txt"].decode(errors="replace"))
     metadata = Metadata.read(str(path), properties if isinstance(properties, dict) else {})
     # A frozen module holds its weights as constants of its graph, so only the file has them all.

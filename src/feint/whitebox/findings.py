@@ -62,7 +62,7 @@ class Findings:
         write_atomically(path, msgspec.json.encode(self))
 
     @classmethod
-    def load(cls, path: Path, threat: Threat) -> "Findings":
+    def load(cls, path: Path, threat: Threat) -> Findings:
         if not path.exists():
             return cls(bounded=threat.eps is not None, norm=threat.norm)
         try:

@@ -35,7 +35,7 @@ class Replica:
     @classmethod
     def of(
         cls, target: OnnxTarget | TorchTarget, pixels: Pixels, path: RealPath, steps: Pipeline, *, gives_logits: bool
-    ) -> "Replica":
+    ) -> Replica:
         """`pixels` are some of the audited images. Gradients go through `steps`, which are much like their `path`."""
         pixels = path(pixels)
         channels, height, width = pixels.shape[1:]

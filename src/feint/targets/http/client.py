@@ -48,7 +48,7 @@ class Client:
         try:
             self.url = httpx.URL(url)
             valid = self.url.scheme in ("http", "https") and self.url.host and (self.url.port or 0) < 2**16
-        except (httpx.InvalidURL, ValueError):
+        except httpx.InvalidURL, ValueError:
             valid = False
         if not valid:
             raise InputError("the model's URL is not valid; percent-encode any /, ?, # or @ in its password")
@@ -73,7 +73,7 @@ class Client:
         while True:
             try:
                 return json.loads(self.send(self.build(self.url.copy_with(path=path), {}, "GET")).body)
-            except (ValueError, RecursionError):
+            except ValueError, RecursionError:
                 return None
             except RequestFailed as failure:
                 failures += 1
@@ -198,6 +198,6 @@ def _tls_context(url: httpx.URL, server: ServerOptions) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=server.ca_bundle)
     except OSError as error:
         raise InputError(f"--ca-bundle {server.ca_bundle} is not a readable PEM file: {error}") from None
-    # From Python 3.13, this flag rejects an authority without a key usage, as `openssl req -x509` makes them.
+    # This default flag rejects an authority without a key usage, as `openssl req -x509` makes them.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
