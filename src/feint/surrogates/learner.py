@@ -12,7 +12,7 @@ from feint.arena import Arena
 from feint.arithmetic import PER_ACTIVATION, Arithmetic
 from feint.devices import pick_device
 from feint.rounds import ROUNDS, planned_answers
-from feint.surrogates.backbones import IMAGENET_CLASSES, is_pretrained
+from feint.surrogates.backbones import IMAGENET_CLASSES
 from feint.surrogates.cost import multiplications
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.heads import HEAD_IMAGES, fit_head, supplied_surrogates
@@ -34,8 +34,7 @@ from feint.surrogates.training import (
 from feint.surrogates.training_set import add_blends, add_pool_images, ignores_mirroring
 from feint.threat import Ints, Pixels
 
-_FROM_SCRATCH = ("smooth", "dense", "small")
-"""The last has ReLUs and pooling, as most models do, and is needed only where no backbone brings them."""
+_FROM_SCRATCH = ("smooth", "dense")
 _SMALL_IMAGES = 96
 """Below this side networks can be trained from nothing, and whole backbones would see too little."""
 _LEAST_SAMPLES = 2000
@@ -166,8 +165,7 @@ class Learner:
             if name not in progress.recruited:
                 progress.recruited.append(name)
                 arena.tick(progressed=True)
-        pretrained = any(member.kind and is_pretrained(member.kind) for member in self.members)
-        for kind in _FROM_SCRATCH[: -1 if pretrained else None] if small or not self.members else ():
+        for kind in _FROM_SCRATCH if small or not self.members else ():
             if kind not in progress.recruited:
                 self._admit(kind, kind, build_network(kind, self._shape, arena.classes).to(self.device).eval())
                 progress.recruited.append(kind)
