@@ -76,3 +76,9 @@ def test_only_many_answers_for_each_value_make_d1_a_replica():
 
 def test_saturation_counts_only_what_lies_beyond_two():
     assert saturation(torch.tensor([0.0, 2.0, -3.0, 5.0])).item() == pytest.approx((1 + 9) / 4)
+
+
+def test_a_long_schedule_takes_larger_batches_and_keeps_to_its_queries():
+    short, long = (Schedule.fitted(5000, queries, 1e8, 1e8, 784) for queries in (20_000, 1_000_000))
+    assert long.batch > 4 * short.batch
+    assert 900_000 < long.epochs * long.steps * long.asked <= 1_000_000

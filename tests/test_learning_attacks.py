@@ -65,6 +65,16 @@ def test_one_targeted_generator_serves_every_class():
         assert (answers(toy, feint.craft(result, images, labels, target=target)) == target).mean() > 0.7
 
 
+def test_a_generator_of_another_width_resumes_and_crafts(tmp_path):
+    toy, options = Toy(), {"attack": "ddsg", "eps": "10/255", "out": tmp_path / "run"}
+    for budget in (200, 400):
+        result = audit(toy, budget=budget, settings={"width": 8, "effort": 0.0005}, **options)
+    weights = Store(result.path / "learnt").load("generator")[0]
+    assert len(weights["generator.fine.0.0.weight"]) == 8
+    images, _ = toy.images(4, seed=5)
+    assert 0 < np.abs(feint.craft(result, images).astype(int) - images).max() <= 10
+
+
 def test_ddsg_can_keep_to_the_salient_share():
     toy = Toy()
     result = audit(toy, attack="ddsg", budget=300, settings={"share": 0.25})

@@ -14,6 +14,7 @@ from feint.surrogates.augment import blurred
 from feint.surrogates.backbones import WeightSource
 from feint.surrogates.choosing import jacobian_queries, linear_queries
 from feint.surrogates.cost import multiplications
+from feint.surrogates.muon import _Stack
 from feint.surrogates.networks import CONVNETS, build_network
 from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.replay_buffer import GROUP, Samples, filled
@@ -190,3 +191,18 @@ def test_a_softened_deep_network_answers_the_same_and_passes_less_gradient_throu
 @pytest.mark.parametrize("sides", [(1, 1), (2, 7), (8, 8)])
 def test_blurring_keeps_the_size_and_a_flat_image(sides):
     assert torch.allclose(blurred(torch.ones(2, 3, *sides)), torch.ones(2, 3, *sides))
+
+
+@given(st.lists(st.sampled_from([(5, 3), (3, 9), (4, 2, 3, 3), (20, 1, 3, 3), (6, 6, 1, 1)]), min_size=1, max_size=4))
+def test_muon_moves_weights_alike_whether_or_not_they_are_padded_into_one_stack(shapes):
+    torch.manual_seed(0)
+    starts = [torch.randn(shape) for shape in shapes]
+    together, apart = ([start.clone() for start in starts] for _ in range(2))
+    for one, other in zip(together, apart, strict=True):
+        one.grad = other.grad = torch.randn_like(one)
+    for stack in (_Stack(together), *(_Stack([weight]) for weight in apart)):
+        stack.step(0.1)
+    for start, one, other in zip(starts, together, apart, strict=True):
+        assert (one - other).norm() < 0.01 * start.norm()
+        assert float((one - start).norm()) == pytest.approx(0.1 * float(start.norm()), rel=1e-3)
+        assert torch.vdot((one - start).flatten(), one.grad.flatten()) < 0
