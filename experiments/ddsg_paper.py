@@ -66,7 +66,7 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
     """All the rows of Table 4, 5 or 7 for one model and goal."""
     jacobian = {"initial": Scaled(16, 150, 150), "step": 1.0, "rounds": 30, "method": "fgsm", **_ONE_TRY}
     seeds = _trained(f"{case}-jacobian", target, threat, "jacobian", Scaled(50, 6000, 18_000), **jacobian)
-    seeds.options["settings"]["effort"] = Scaled(0.003, 1.0, 1.0)
+    seeds.options["settings"]["effort"] = Scaled(0.0002, 0.05, 0.05)
     seeds = replace(seeds, pool=jacobian["initial"])
     wide = replace(seeds, options=seeds.options | {"eps": 0.4})
     if preset == "cifar10":

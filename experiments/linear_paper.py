@@ -7,11 +7,14 @@ from experiments.experiment import Experiment
 from experiments.scales import Scaled
 
 ARCHITECTURES = "abcde"
-# The target, the initial images, the cap on queries (a tenth of the target's training set), the effort and κ.
-_SETTINGS = {"mnist": ("mnist_c", 600, 6000, 1.0, 3), "gtsrb": ("gtsrb_cnn", 300, 3920, 6.0, 10)}
+# The target, the initial images, the cap on queries (a tenth of the target's training set) and κ.
+_SETTINGS = {"mnist": ("mnist_c", 600, 6000, 3), "gtsrb": ("gtsrb_cnn", 300, 3920, 10)}
 _FGSM = {"eps": 0.2}
 _CARLINI_WAGNER = {"norm": "l2", "eps": "none", "target": "next"}
+_CHOICE_EFFORTS = {"mnist": 0.05, "gtsrb": 0.3}
+"""Low enough that `restart` gets hardly more arithmetic than the others."""
 _CHOICES = {
+    "usual": {},
     "loss": {"direction": "loss"},
     "unsigned": {"signed": False},
     "restart": {"restart": True},
@@ -22,10 +25,10 @@ _CHOICES = {
 """What the paper leaves unknown, one at a time, and then all that it does say."""
 
 
-def _experiment(name: str, data: str, threat: dict, attack: str, **settings: object) -> Experiment:
-    target, initial, cap, effort, confidence = _SETTINGS[data]
+def _experiment(name: str, data: str, threat: dict, attack: str, effort: float = 1, **settings: object) -> Experiment:
+    target, initial, cap, confidence = _SETTINGS[data]
     bounded = threat is _FGSM
-    settings |= {"initial": Scaled(16, initial, initial), "effort": Scaled(0.003, effort, effort)}
+    settings |= {"initial": Scaled(16, initial, initial), "effort": Scaled(0.0002, effort, effort)}
     settings |= {"method": "fgsm"} if bounded else {"steps": Scaled(1, 30, 100), "confidence": confidence}
     images = Scaled(4, 200, 1000) if bounded else Scaled(4, 100, 1000)
     queries = Scaled(60, cap + images.cpu, cap + images.full)
@@ -43,7 +46,8 @@ def _on(data: str) -> Iterator[Experiment]:
         together = _experiment(f"{count}-cw", data, _CARLINI_WAGNER, "linear-ensemble", substitutes=count)
         yield replace(together, pictured=True)
     for name, settings in _CHOICES.items():
-        yield _experiment(f"{name}-cw", data, _CARLINI_WAGNER, "linear-ensemble", substitutes=1, **settings)
+        brief = {"substitutes": 1, "passes": 5, "effort": _CHOICE_EFFORTS[data], **settings}
+        yield _experiment(f"{name}-cw", data, _CARLINI_WAGNER, "linear-ensemble", **brief)
     reference = _experiment("auto", data, _CARLINI_WAGNER, "auto")
     yield replace(reference, options={**_CARLINI_WAGNER, "settings": {"effort": Scaled(0.0001, 1.0, 1.0)}})
     reference = _experiment("auto-bounded", data, _FGSM, "auto")

@@ -26,6 +26,7 @@ class LinearEnsemble(SubstituteAttack):
     name = "linear-ensemble"
 
     confidence: float = 3.0
+    passes: float = 12.0
     substitutes: int = 5
     architectures: str = _ARCHITECTURES
     step: float | None = None

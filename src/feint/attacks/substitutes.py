@@ -23,7 +23,7 @@ from feint.threat import Pixels
 
 _RATES = {"muon": 0.01, "sgd": 0.01, "adam": 0.002}
 _LEAST_FIRST_SAMPLES = 1500
-_ROUND_WORK = 0.03e12
+_ROUND_WORK = 0.6e12
 """The most multiplications that one substitute's training takes in a round, at an effort of 1."""
 
 
