@@ -38,7 +38,7 @@ def parse_options() -> argparse.Namespace:
     add("--attacks", nargs="+", choices=names, default=COMPARED, metavar="ATTACK", help=", ".join(names))
     add("--images", type=int, help="default: each case's own")
     add("--budget", type=int, help="the mean number of queries for each image; default: each case's own")
-    add("--seed", type=int, default=0)
+    add("--seed", type=int, default=13, help="the default is that of the kept cells")
     add("--again", action="store_true", help="measure cells again even if they are kept")
     add("--results", type=Path, default=HERE / "results" / "strength.json")
     add("--plot", type=Path, default=HERE.parent / "build" / "strength.png")
