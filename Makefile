@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
 # MLServer 1.7 needs a Python before 3.13, where pip would otherwise fall back to 1.3.5.
