@@ -242,14 +242,13 @@ def test_every_slice_of_time_makes_progress(tmp_path):
 
 def test_the_result_names_the_version_and_the_strategies():
     attack = audit(Toy(), budget=40, settings={"reuse": False}).data["attack"]
-    assert attack["version"] == 4
+    assert attack["version"] == 5
     assert attack["strategies"] == [
         "patterns",
         "search",
         "learn",
         "transfer",
         "guided",
-        "squares",
         "evolution",
         "frequencies",
     ]

@@ -12,13 +12,13 @@ from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
 from feint.attacks.cohort import Cohort
 from feint.attacks.plain_strategies import Evolve, Frequencies, Patterns, PlainSearch, Reuse
 from feint.attacks.scheduler import Record, Scheduler, Strategy
-from feint.attacks.surrogate_strategies import Guide, Learn, Squares, Surrogates, Transfer
+from feint.attacks.surrogate_strategies import Guide, Learn, Surrogates, Transfer
 from feint.errors import InputError, Stop
 from feint.search.driver import COHORT_VALUES, cohorts_of
 from feint.store import Store
 from feint.threat import Ints, Pixels, Threat
 
-VERSION = 4
+VERSION = 5
 """Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
 _CHECKPOINTS = 8
 _WORTH_ANOTHER_PASS = 0.8
@@ -30,7 +30,7 @@ class Guided(Attack):
 
     name = "guided"
     needs = Needs(norms=EVERY_NORM)
-    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "squares", "evolution", "frequencies")
+    offered: ClassVar[tuple[str, ...]] = ("reuse", "learn", "transfer", "guided", "evolution", "frequencies")
 
     effort: float = 1.0
     backbone: str = "auto"
@@ -39,7 +39,6 @@ class Guided(Attack):
     reuse: bool = False
     transfer: bool = True
     guided: bool = True
-    squares: bool = True
     evolution: bool = True
     frequencies: bool = True
 
@@ -50,7 +49,7 @@ class Guided(Attack):
         return super().described() | {"version": VERSION, "strategies": self.strategies()}
 
     def check_threat(self, threat: Threat) -> None:
-        if not set(self.strategies()) - {"reuse", "learn", "squares", "evolution", "frequencies"}:
+        if not set(self.strategies()) - {"reuse", "learn", "evolution", "frequencies"}:
             raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
         if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
             from feint.surrogates.public import list_backbones
@@ -85,7 +84,7 @@ class Guided(Attack):
             Patterns(cohort),
             Reuse(cohort),
             PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
-            *(kind(cohort, surrogates, facts["generations"]) for kind in (Learn, Transfer, Guide, Squares)),
+            *(kind(cohort, surrogates, facts["generations"]) for kind in (Learn, Transfer, Guide)),
             Evolve(cohort),
             Frequencies(cohort),
         ]
@@ -123,7 +122,7 @@ class Auto(Guided):
     """Spends one budget across all the images, on whatever is breaking them. The default."""
 
     name = "auto"
-    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "squares", "evolution", "frequencies")
+    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "evolution", "frequencies")
 
     reuse: bool = True
     patterns: bool = True

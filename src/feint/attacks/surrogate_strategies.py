@@ -14,7 +14,7 @@ from feint.search import Case, Search
 from feint.search.case import standardised
 from feint.search.credit import Credit
 from feint.search.evolution import WELL_ESTIMATED
-from feint.search.guided import guided_turn, scattered, sparse_turn, squares_turn, step_size, stepped
+from feint.search.guided import guided_turn, scattered, sparse_turn, step_size, stepped
 from feint.search.state import SearchState, offer, offer_and_measure
 from feint.threat import Floats, Ints
 
@@ -29,7 +29,7 @@ _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
-_FEWEST_IMAGES = _SQUARES = 8
+_FEWEST_IMAGES = 8
 _MOST_STEPS = _MOST_WINDOWS = 3
 
 
@@ -202,34 +202,6 @@ class Guide(_WithSurrogates):
                 if case.threat.sparse:
                     return sparse_turn(case, state, *offers[case.index], self._credits[case.index])
                 return guided_turn(case, state, *offers[case.index], windows)
-
-            cohort.take_turns(images, turn, self.name)
-            units -= len(images)
-
-
-class Squares(_WithSurrogates):
-    """Small squares that the surrogates' gradient only leans on, so they also find what the surrogates do not know."""
-
-    name = "squares"
-
-    def _eligible(self) -> Ints:
-        return self._open_to_steps(self._cohort.with_points())
-
-    def quote(self) -> Quote | None:
-        pool, threat = self._surrogates.pool, self._cohort.arena.threat
-        if not pool or not pool.generation or len(self._due()) or threat.norm != "linf":
-            return None
-        return Quote(Cost(_SQUARES, pool.prior.cost), 8 * len(self._eligible()), _FEWEST_IMAGES)
-
-    def run(self, units: int) -> None:
-        cohort, prior = self._cohort, self._surrogates.load(self._cohort).prior
-        while units > 0 and len(images := cohort.choose(units, self._eligible())):
-            cases, states = cohort.of(images)
-            changes = [case.steepest(at.direction, at.radius) for case, at in zip(cases, states, strict=True)]
-            slopes = dict(zip(images.tolist(), prior.slopes(cases, changes, [at.rival for at in states]), strict=True))
-
-            def turn(case: Case, state: SearchState, slopes: dict[int, Floats] = slopes) -> Search:
-                return squares_turn(case, state, slopes[case.index], _SQUARES)
 
             cohort.take_turns(images, turn, self.name)
             units -= len(images)

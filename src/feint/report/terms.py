@@ -31,7 +31,6 @@ STAGES = {
     "reuse": "Tries the changes that broke other images.",
     "transfer": "Tries examples made on the attacker’s copies of the model.",
     "guided": "Searches in the directions that those copies suggest.",
-    "squares": "Turns small squares of the change, mostly as those copies suggest.",
     "evolution": "Adds noise to the best change, and learns from each answer which way to move it.",
     "frequencies": "Adds one cosine at a time to the best change, and learns from each answer which way to move it.",
     "resolution": "Finds how much of a photograph the model sees, and how sharply.",

@@ -15,10 +15,6 @@ from feint.threat import Floats
 
 _STEPS = (0.06, 0.4)
 """The range of a step, as a share of the direction's length."""
-_SQUARE_SHARES, _TRUST = (0.05, 0.3), (0.1, 2.4)
-_AGAINST = 0.3
-"""Of the present signs, so that a square seldom stays as it is."""
-_TURNED = 0.4
 _SCATTER = (0.25, 3)
 _SPARSE_TRIES, _SPARSE_SHARES = 3, (0.05, 0.4)
 _WINDOW_SHARES = (0.25, 0.7)
@@ -52,18 +48,6 @@ def sparse_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats,
         yield from offer(case, state, standardised(change))
         if shows_goal(max(state.last_loss, lowest)):
             credit.update(best, change, state.last_loss - lowest)
-
-
-def squares_turn(case: Case, state: SearchState, slope: Floats, count: int) -> Search:
-    """Square Attack with a prior: each small square turns wholly, as `slope` and a random colour together suggest."""
-    for _ in range(count):
-        side = math.ceil(_log_uniform(case, *_SQUARE_SHARES) * max(case.image.shape[1:]))
-        window, direction = random_window(case, side), state.direction.copy()
-        colour = case.rng.standard_normal((len(slope), 1, 1), np.float32)
-        push = _log_uniform(case, *_TRUST) * slope[window] + colour - _AGAINST * np.sign(direction[window])
-        # One query is little evidence, so what has turned is easily turned back.
-        direction[window] *= np.where(push * direction[window] < 0, -_TURNED, 1)
-        yield from offer(case, state, direction)
 
 
 def step_size(case: Case) -> float:
