@@ -16,7 +16,7 @@ class Arithmetic:
 
     @classmethod
     def allowed(cls, budget: int, shape: tuple[int, ...], effort: float) -> Arithmetic:
-        return cls(effort * (5e13 + 5e4 * math.prod(shape) * budget))
+        return cls(effort * (5e13 + 2e4 * math.prod(shape) * budget))
 
     @property
     def left(self) -> float:

@@ -29,6 +29,8 @@ _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
+_WORTH_MEASURING = 40
+"""The queries left for each image, below which most images will get no search that a measured boundary could serve."""
 _FEWEST_IMAGES = 8
 _MOST_STEPS = _MOST_WINDOWS = 3
 
@@ -153,8 +155,14 @@ class Transfer(_WithSurrogates):
             zip(listed, self._surrogates.load(cohort).prior.descend(cases, radii, aims, steps, starts), strict=True)
         )
 
+        few_queries = cohort.left().queries < _WORTH_MEASURING * len(cohort.open())
+
         def turn(case: Case, state: SearchState) -> Search:
             cohort.noise.learn(direction := standardised(sums[case.index]))
+            if few_queries and case.bound and not state.has_point:
+                state.direction, state.radius = direction, case.bound
+                yield from offer(case, state, direction)
+                return
             # A fresh start must be better outright, since it would replace all that searches have found.
             state.radius = min(state.radius, state.distance)
             kept = yield from offer_and_measure(case, state, direction, _PRECISION)

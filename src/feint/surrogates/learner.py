@@ -34,7 +34,9 @@ from feint.surrogates.training import (
 from feint.surrogates.training_set import add_blends, add_pool_images, ignores_mirroring
 from feint.threat import Ints, Pixels
 
-_FROM_SCRATCH = ("smooth", "dense")
+_SMOOTH = ("smooth", "dense")
+_FROM_SCRATCH = (*_SMOOTH, "small")
+"""The last has ReLUs and max pooling, as most models do. It is needed only when no pretrained network has them."""
 _SMALL_IMAGES = 96
 """Below this side networks can be trained from nothing, and whole backbones would see too little."""
 _LEAST_SAMPLES = 2000
@@ -165,7 +167,8 @@ class Learner:
             if name not in progress.recruited:
                 progress.recruited.append(name)
                 arena.tick(progressed=True)
-        for kind in _FROM_SCRATCH if small or not self.members else ():
+        pretrained = any(member.kind not in _FROM_SCRATCH for member in self.members)
+        for kind in _FROM_SCRATCH if not pretrained else _SMOOTH if small else ():
             if kind not in progress.recruited:
                 self._admit(kind, kind, build_network(kind, self._shape, arena.classes).to(self.device).eval())
                 progress.recruited.append(kind)
@@ -182,8 +185,8 @@ class Learner:
 
     def _member(self, name: str, kind: str | None, network: nn.Module, trained: str) -> Member:
         # Soft gradients help on photographs, and only cost time on line drawings.
-        sharpness = 1 if kind in _FROM_SCRATCH else 3
-        guide = frozen(network) if kind in _FROM_SCRATCH and self._shape[0] == 1 else softened(network, sharpness)
+        sharpness = 1 if kind in _SMOOTH else 3
+        guide = frozen(network) if kind in _SMOOTH and self._shape[0] == 1 else softened(network, sharpness)
         cost = multiplications(network, self._shape, self.device, per_value=PER_ACTIVATION)
         return Member(name, kind, guide, cost, trained)
 
