@@ -66,6 +66,19 @@ def test_labels_close_most_of_the_way_to_the_least_distance(norm):
     assert model.state.nearest - least < 0.5 * excess
 
 
+def test_noise_follows_the_surrogates_but_still_explores_what_they_ignore():
+    noise, rng = Noise(SHAPE), np.random.default_rng(0)
+
+    def share_in_brightness():
+        samples = np.stack([noise.sample(rng) for _ in range(200)])
+        return np.square(samples.mean((1, 2, 3))).mean() / np.square(samples).mean()
+
+    before = share_in_brightness()
+    for _ in range(200):
+        noise.learn(np.ones(SHAPE, "f"))
+    assert 2 * before < share_in_brightness() < 0.5
+
+
 def test_ground_that_is_given_up_and_won_back_is_no_progress():
     model = Linear("label")
     gaps, distances = [], []

@@ -10,6 +10,7 @@ from PIL import Image
 from toys import Toy
 
 import feint
+from feint.attacks import surrogate_strategies
 from feint.store import Store
 from feint.surrogates.public import list_backbones
 
@@ -238,6 +239,25 @@ def test_every_slice_of_time_makes_progress(tmp_path):
         states.append((result.queries["total"] - checks, Store(tmp_path / "learnt").load("arithmetic")[1]["used"]))
     assert result.data["stopped"] == "time"
     assert all(earlier < later for earlier, later in pairwise(states))
+
+
+@pytest.mark.parametrize(("each", "measured"), [(30, False), (150, True)])
+def test_a_failed_transfer_is_measured_only_when_queries_are_plentiful(each, measured, monkeypatch):
+    calls, measure = [], surrogate_strategies.offer_and_measure
+
+    def spy(case, state, *rest):
+        calls.append(state.has_point)
+        return measure(case, state, *rest)
+
+    monkeypatch.setattr(surrogate_strategies, "offer_and_measure", spy)
+    result = audit(Toy(), attack="guided", access="label", eps="1/255", budget=8 * each)
+    assert result.queries["by_stage"]["transfer"] > 0
+    assert (False in calls) == measured
+
+
+def test_without_pretrained_weights_a_surrogate_with_relus_joins_the_smooth_ones():
+    names = [surrogate["name"] for surrogate in audit(Toy(), attack="guided", budget=200).data["surrogates"]]
+    assert names == ["smooth", "dense", "small"]
 
 
 def test_the_result_names_the_version_and_the_strategies():

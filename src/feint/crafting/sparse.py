@@ -7,6 +7,7 @@ from torch import Tensor
 
 from feint.constraints import Sparse
 from feint.crafting.constraints import Ball
+from feint.surrogates.tensors import over_peak
 
 _COLOUR_STEP = 0.35
 _MEMORY = 0.8
@@ -33,7 +34,7 @@ class SparseStep:
 
     def __call__(self, points: Tensor, gradient: Tensor, number: int) -> Tensor:
         ball, progress = self._ball, number / self._steps
-        gradient = ball.masked(gradient) / gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
+        gradient = ball.masked(over_peak(gradient))
         self._velocity = _MEMORY * self._velocity + gradient
         size = 1 if not number else _COLOUR_STEP * (1 - 0.7 * progress)
         self._colours = (self._colours - size * self._velocity.sign()).clamp(0, 1)
@@ -45,7 +46,7 @@ class SparseStep:
 
     def directions(self) -> Tensor:
         """Towards the nearest pure colours: strongly in the pixels in use, and faintly in those next in line."""
-        waiting = self._priority.clamp_min(0) / self._priority.amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
+        waiting = over_peak(self._priority.clamp_min(0))
         return self._ball.masked((self._colours - 0.5).sign() * (self._support + 0.01 * waiting + 1e-5))
 
 
@@ -66,7 +67,7 @@ class SwapStep:
         ball, losses, count = self._ball, self._losses().view_as(self._best_loss), self._ball.radius // 1
         better = (losses < self._best_loss) | (ball.measure(self._best) > count) | (number <= 1)
         self._best, self._best_loss = points.where(better, self._best), losses.where(better, self._best_loss)
-        gradient = ball.masked(gradient) / gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
+        gradient = ball.masked(over_peak(gradient))
         self._velocity = _MEMORY * self._velocity + (1 - _MEMORY) * gradient
         colours, change = (self._velocity < 0).to(points.dtype), self._best - ball.centres
         gains = (self._velocity * (self._best - colours)).sum(1, keepdim=True)

@@ -16,6 +16,8 @@ Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 """Left, top, right and bottom, as Pillow has them."""
 
+LUMA = (0.299, 0.587, 0.114)
+"""The weights of red, green and blue in grey, for Pillow and JPEG alike."""
 _STEP = re.compile(r"(jpeg):(100|[1-9]\d?)|(resize|crop):([1-9]\d{0,3})(?:[x×]([1-9]\d{0,3}))?")
 _MOST_STEPS = 16
 _MOST_PIXELS = 2**26

@@ -28,20 +28,23 @@ _KEPT_WHEN_REFUSED = 0.9
 
 
 class Noise:
-    """A stationary noise with the spectrum of the surrogates' gradients or, until there are any, a usual one.
+    """A stationary noise whose spectrum is the geometric mean of a usual one and that of the surrogates' gradients.
 
-    It must not learn from searched directions. They are made of this noise, which would narrow without end.
+    Theirs alone is too narrow: the noise stands for what they miss. It must not learn from searched directions, which
+    are made of this noise and would narrow it without end.
     """
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._colours = shape, colour_basis(shape[0])
         frequencies = 2 * np.hypot(np.fft.fftfreq(shape[1])[:, None], np.fft.rfftfreq(shape[2]))
         usual = usual_power(np.arange(shape[0])[:, None, None], frequencies)
-        self._power = self._usual = (usual / usual.mean()).astype(np.float32)
+        self._power = self._seen = self._usual = (usual / usual.mean()).astype(np.float32)
 
     def learn(self, gradient: Floats) -> None:
         seen = np.square(np.abs(self._forward(standardised(gradient))))
-        self._power = self._power + _PACE * ((1 - _USUAL) * seen + _USUAL * self._usual - self._power)
+        self._seen = self._seen + _PACE * ((1 - _USUAL) * seen + _USUAL * self._usual - self._seen)
+        power = np.sqrt(self._seen * self._usual)
+        self._power = power / power.mean()
 
     def sample(self, rng: np.random.Generator) -> Floats:
         white = rng.standard_normal((*self._power.shape, 2), np.float32).view(np.complex64)[..., 0]

@@ -19,7 +19,7 @@ from feint.surrogates.members import Member, weights_by_reach
 from feint.surrogates.path import DifferentiablePath
 from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.sharing import in_batches
-from feint.surrogates.tensors import to_levels
+from feint.surrogates.tensors import over_peak, to_levels
 from feint.threat import WHITE, Floats
 
 _MEMORY = 0.9
@@ -55,9 +55,7 @@ class GradientPrior:
             gradient = objective.gradient(batch.clamp(0, 1)).nan_to_num(0, 0, 0)
             if member.smoothing:
                 gradient = gradient.lerp(blurred(blurred(gradient)), member.smoothing)
-            return (
-                (-gradient / gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)).contiguous().cpu().numpy()
-            )
+            return over_peak(-gradient).contiguous().cpu().numpy()
 
         slopes = np.concatenate(in_batches(part, len(points), points.shape[1:], self._device))
         self._arithmetic.used += 2 * member.cost * len(points)

@@ -7,7 +7,7 @@ from torch.nn import functional
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.replay_buffer import Samples
 from feint.surrogates.sharing import in_batches
-from feint.surrogates.tensors import to_pixels
+from feint.surrogates.tensors import over_peak, to_pixels
 from feint.threat import Pixels
 
 
@@ -28,8 +28,7 @@ def linear_queries(
     else:
         answers = samples.labels if samples.scores is None else samples.scores.cpu().double().softmax(1)
         gradient = _loss_gradient(ensemble, samples.images, answers)
-    peak = gradient.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
-    return to_pixels(samples.images + step * (gradient.sign() if signed else gradient / peak))
+    return to_pixels(samples.images + step * (gradient.sign() if signed else over_peak(gradient)))
 
 
 def _loss_gradient(ensemble: Ensemble, images: Tensor, wanted: Tensor) -> Tensor:

@@ -8,11 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from feint.images.photos import RealPath
-from feint.images.pipeline import Pipeline, Step
+from feint.images.pipeline import LUMA, Pipeline, Step
 from feint.surrogates.tensors import to_pixels, to_tensor
 from feint.threat import Pixels
-
-_LUMA = (0.299, 0.587, 0.114)
 
 
 class DifferentiablePath(nn.Module):
@@ -43,6 +41,6 @@ def _smoothly(step: Step, images: Tensor) -> Tensor:
     if images.shape[1] == 1:
         return images
     # JPEG keeps colour at half the resolution of brightness.
-    brightness = torch.einsum("nchw,c->nhw", images, images.new_tensor(_LUMA))[:, None]
+    brightness = torch.einsum("nchw,c->nhw", images, images.new_tensor(LUMA))[:, None]
     colour = functional.avg_pool2d(images - brightness, 2, ceil_mode=True)
     return brightness + functional.interpolate(colour, scale_factor=2, mode="bilinear")[:, :, :height, :width]

@@ -32,6 +32,11 @@ def to_pixels(points: Tensor) -> Pixels:
     return np.rint(to_levels(points.clamp(0, 1))).astype(np.uint8)
 
 
+def over_peak(batch: Tensor) -> Tensor:
+    """Each image scaled so that its largest value has a size of 1."""
+    return batch / batch.abs().amax((1, 2, 3), keepdim=True).clamp_min(1e-30)
+
+
 def batch_size(shape: Sequence[int], device: torch.device) -> int:
     return max(4, _BATCH_VALUES.get(device.type, _ACCELERATOR_BATCH_VALUES) // math.prod(shape))
 

@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from feint.errors import InputError
 from feint.images import Shape
+from feint.images.pipeline import LUMA
 from feint.targets.choice import OutputChoice
 from feint.targets.failures import refusing
 from feint.targets.network import Network
@@ -26,7 +27,6 @@ from feint.targets.signature import Signature
 if TYPE_CHECKING:
     from feint.targets.local import LocalTarget
 
-_LUMA = (0.299, 0.587, 0.114)
 _TINY = torch.finfo(torch.float32).tiny
 
 
@@ -77,7 +77,7 @@ class Surrogate(nn.Module):
 
     def _network_input(self, images: Tensor) -> Tensor:
         if self._channels < images.shape[1]:
-            images = (images * images.new_tensor(_LUMA)[:, None, None]).sum(1, keepdim=True)
+            images = (images * images.new_tensor(LUMA)[:, None, None]).sum(1, keepdim=True)
         if images.shape[2:] != self._size:
             images = functional.interpolate(images, self._size, mode="bilinear", antialias=True)
         batch = self._feed.arrange(images.expand(-1, self._channels, -1, -1)).to(self._input_type)
