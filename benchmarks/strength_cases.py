@@ -75,6 +75,7 @@ CASES = {
     "zoo-label-wide": Case("mnist", "mnist-8", "label", "linf", "56/255", images=100),
     "verix-label": Case("mnist", "mnist_verix_10x2_nhwc", "label", "linf", "12/255", images=100),
     "fgsm-scores": Case("mnist", "mnist_fast_fgsm", "scores", "linf", "0.33", images=100),
+    "trades-label": Case("mnist", "mnist_trades", "label", "linf", "0.38", images=100),
     "resnet20-scores": Case("cifar10", "cifar10_resnet20", "scores", "linf", "8/255", images=100),
 }
 

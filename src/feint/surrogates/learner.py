@@ -1,5 +1,6 @@
 """Grows an audit's surrogates: in rounds on clean images, and between rounds on the searches' answers."""
 
+import math
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
@@ -39,7 +40,8 @@ _FROM_SCRATCH = (*_SMOOTH, "small")
 """The last has ReLUs and max pooling, as most models do. It is needed only when no pretrained network has them."""
 _SMALL_IMAGES = 96
 """Below this side networks can be trained from nothing, and whole backbones would see too little."""
-_LEAST_SAMPLES = 2000
+_LEAST_SAMPLES, _LEAST_FROM_SCRATCH, _SAMPLES_PER_VALUE = 2000, 10_000, 13
+"""In a round. However few the answers, a new network takes many steps to fit them, and more for larger images."""
 _LEAST_WEIGHT = 0.03
 _CLOSE = 0.8
 _REPLAY_PASSES, _REPLAY_RATE, _REPLAY_SHARE, _AVERAGING = 4.0, 0.006, 0.8, 0.05
@@ -210,9 +212,7 @@ class Learner:
         trainees.sort(key=lambda member: member.cost / weights[member.name])
         for place, member in enumerate(trainees):
             share = weights[member.name] / sum(weights[other.name] for other in trainees[place:])
-            recipe = _recipe_for(member)
-            wanted = max(recipe.passes * len(self._clean), min(_LEAST_SAMPLES, 50 * len(self._clean)))
-            samples = int(min(wanted, share * arithmetic / (3 * member.cost)))
+            samples = int(min(self._useful_samples(member), share * arithmetic / (3 * member.cost)))
             arithmetic -= 3 * member.cost * samples
             if member.trained == "itself":
                 tasks.append((member.name, samples))
@@ -221,6 +221,12 @@ class Learner:
                 self.members.append(replace(member, name=name, guide=frozen(member.guide)))
                 tasks.append((name, samples))
         return tasks
+
+    def _useful_samples(self, member: Member) -> float:
+        least = _LEAST_SAMPLES
+        if member.kind in _FROM_SCRATCH:
+            least = min(_LEAST_FROM_SCRATCH, _SAMPLES_PER_VALUE * math.prod(self._shape))
+        return max(_recipe_for(member).passes * len(self._clean), min(least, 50 * len(self._clean)))
 
     def _to_tune(self, number: int) -> list[Member]:
         """The best copy of the best public backbone. At first a close runner-up too, to tell them apart."""
