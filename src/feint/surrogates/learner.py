@@ -169,8 +169,10 @@ class Learner:
             if name not in progress.recruited:
                 progress.recruited.append(name)
                 arena.tick(progressed=True)
-        pretrained = any(member.kind not in _FROM_SCRATCH for member in self.members)
-        for kind in _FROM_SCRATCH if not pretrained else _SMOOTH if small else ():
+        kinds: tuple[str, ...] = _SMOOTH if small else ()
+        if all(member.kind in _FROM_SCRATCH for member in self.members):
+            kinds = _FROM_SCRATCH
+        for kind in kinds:
             if kind not in progress.recruited:
                 self._admit(kind, kind, build_network(kind, self._shape, arena.classes).to(self.device).eval())
                 progress.recruited.append(kind)
@@ -186,7 +188,7 @@ class Learner:
         self.members.append(member)
 
     def _member(self, name: str, kind: str | None, network: nn.Module, trained: str) -> Member:
-        # Soft gradients help on photographs, and only cost time on line drawings.
+        # On line drawings, soft gradients only cost a smooth network time.
         sharpness = 1 if kind in _SMOOTH else 3
         guide = frozen(network) if kind in _SMOOTH and self._shape[0] == 1 else softened(network, sharpness)
         cost = multiplications(network, self._shape, self.device, per_value=PER_ACTIVATION)
