@@ -2,6 +2,7 @@
 
 import json
 from itertools import pairwise
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 from toys import Toy
 
 import feint
+from feint.arithmetic import Arithmetic
 from feint.attacks import surrogate_strategies
 from feint.store import Store
 from feint.surrogates.public import list_backbones
@@ -255,6 +257,23 @@ def test_a_failed_transfer_is_measured_only_when_queries_are_plentiful(each, mea
     assert (False in calls) == measured
 
 
+def test_guided_steps_use_the_surrogates_when_transfer_is_off():
+    result = audit(Toy(), attack="guided", access="label", eps="2/255", budget=400, settings={"transfer": False})
+    assert "transfer" not in result.queries["by_stage"]
+    assert result.queries["by_stage"]["guided"] > 0
+
+
+@pytest.mark.parametrize(("gain", "offered"), [(0.001, False), (0.2, True)])
+def test_a_later_round_needs_the_last_to_have_paid(gain, offered):
+    images = np.arange(100)
+    arena = Mock(pool=images, pool_labels=None, images=images, attacked=images >= 0, budget=20_000, remaining=15_000)
+    arena.unsolved.return_value = images
+    surrogates = surrogate_strategies.Surrogates(Arithmetic(1e12), "none", "")
+    surrogates.pool, surrogates.gain = Mock(room_to_improve=1, next_round=lambda: 2), gain
+    quote = surrogate_strategies.Learn(Mock(arena=arena, open=lambda: images), surrogates, None).quote()
+    assert (quote is not None) == offered
+
+
 def test_without_pretrained_weights_a_surrogate_with_relus_joins_the_smooth_ones():
     names = [surrogate["name"] for surrogate in audit(Toy(), attack="guided", budget=200).data["surrogates"]]
     assert names == ["smooth", "dense", "small"]
@@ -262,13 +281,14 @@ def test_without_pretrained_weights_a_surrogate_with_relus_joins_the_smooth_ones
 
 def test_the_result_names_the_version_and_the_strategies():
     attack = audit(Toy(), budget=40, settings={"reuse": False}).data["attack"]
-    assert attack["version"] == 5
+    assert attack["version"] == 6
     assert attack["strategies"] == [
         "patterns",
         "search",
         "learn",
         "transfer",
         "guided",
+        "gabor",
         "evolution",
         "frequencies",
     ]

@@ -10,15 +10,16 @@ from feint.arena import Arena
 from feint.arithmetic import Arithmetic
 from feint.attacks.base import EVERY_NORM, Attack, Batch, Needs
 from feint.attacks.cohort import Cohort
-from feint.attacks.plain_strategies import Evolve, Frequencies, Patterns, PlainSearch, Reuse
+from feint.attacks.plain_strategies import Evolve, Frequencies, Gabor, PlainSearch
 from feint.attacks.scheduler import Record, Scheduler, Strategy
+from feint.attacks.shared_changes import Patterns, Reuse
 from feint.attacks.surrogate_strategies import Guide, Learn, Surrogates, Transfer
 from feint.errors import InputError, Stop
 from feint.search.driver import COHORT_VALUES, cohorts_of
 from feint.store import Store
 from feint.threat import Ints, Pixels, Threat
 
-VERSION = 5
+VERSION = 6
 """Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
 _CHECKPOINTS = 8
 _WORTH_ANOTHER_PASS = 0.8
@@ -49,7 +50,7 @@ class Guided(Attack):
         return super().described() | {"version": VERSION, "strategies": self.strategies()}
 
     def check_threat(self, threat: Threat) -> None:
-        if not set(self.strategies()) - {"reuse", "learn", "evolution", "frequencies"}:
+        if not set(self.strategies()) - {"reuse", "learn", "gabor", "evolution", "frequencies"}:
             raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
         if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
             from feint.surrogates.public import list_backbones
@@ -60,7 +61,7 @@ class Guided(Attack):
         arithmetic = Arithmetic.allowed(arena.budget, arena.images.shape[1:], self.effort)
         surrogates = Surrogates(arithmetic, self.backbone, self.exclude)
         if resumed := arena.store.load("arithmetic"):
-            arithmetic.used = resumed[1]["used"]
+            arithmetic.used, surrogates.gain = resumed[1]["used"], resumed[1].get("gain", surrogates.gain)
             # Loading the surrogates again may take all of a short --max-time.
             arena.wait_for_progress()
         cohorts = cohorts_of(np.flatnonzero(arena.attacked), COHORT_VALUES // arena.images[0].size)
@@ -80,11 +81,13 @@ class Guided(Attack):
         learning = "learn" in self.strategies()
         if learning and (arena.surrogates or surrogates.pool or facts.get("learning")):
             surrogates.load(cohort)
+        generations = facts["generations"] if self.transfer else None
         strategies: list[Strategy] = [
             Patterns(cohort),
             Reuse(cohort),
             PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
-            *(kind(cohort, surrogates, facts["generations"]) for kind in (Learn, Transfer, Guide)),
+            *(kind(cohort, surrogates, generations) for kind in (Learn, Transfer, Guide)),
+            Gabor(cohort),
             Evolve(cohort),
             Frequencies(cohort),
         ]
@@ -97,7 +100,7 @@ class Guided(Attack):
             directions, facts["states"] = cohort.saved()
             facts["records"] = {strategy: asdict(record) for strategy, record in scheduler.records.items()}
             arena.store.save(name, directions, facts | {"learning": bool(surrogates.pool)})
-            arena.store.save("arithmetic", {}, {"used": surrogates.arithmetic.used})
+            arena.store.save("arithmetic", {}, {"used": surrogates.arithmetic.used, "gain": surrogates.gain})
 
         saved = (arena.spent, surrogates.generation)
         try:
@@ -122,12 +125,13 @@ class Auto(Guided):
     """Spends one budget across all the images, on whatever is breaking them. The default."""
 
     name = "auto"
-    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "evolution", "frequencies")
+    offered = ("patterns", "reuse", "search", "learn", "transfer", "guided", "gabor", "evolution", "frequencies")
 
     reuse: bool = True
     patterns: bool = True
     search: bool = True
     learn: bool = True
+    gabor: bool = True
 
 
 def _share(arena: Arena, images: Ints, waiting: Ints) -> int:

@@ -27,6 +27,8 @@ _DEAR = 0.2
 """A gradient's price in queries."""
 _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
+_GROWTH = 3
+"""A round is hoped to give at most this many times what the last one gave. It has about that much more arithmetic."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
 _WORTH_MEASURING = 40
@@ -41,6 +43,8 @@ class Surrogates:
     def __init__(self, arithmetic: Arithmetic, backbone: str, exclude: str) -> None:
         self.arithmetic, self._settings = arithmetic, (backbone, exclude)
         self.pool: SurrogatePool | None = None
+        self.gain = 1.0
+        """The progress for each image that the last round made, with the descents that followed it."""
 
     def load(self, cohort: Cohort) -> SurrogatePool:
         if self.pool is None:
@@ -67,15 +71,23 @@ class Surrogates:
 
 
 class _WithSurrogates(Strategy):
-    """`generations` has, for each image, that of the surrogates on which it last had a whole descent."""
+    """`generations` has, for each image, that of the surrogates on which it last had a whole descent.
 
-    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
+    It is None when no descents are made.
+    """
+
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int] | None) -> None:
         self._cohort, self._surrogates, self._generations = cohort, surrogates, generations
 
     def _due(self) -> Ints:
         """The images that new surrogates have not been tried on. That comes before any other use of them."""
         images, generation = self._cohort.open(), self._surrogates.generation
+        if self._generations is None:
+            return images[:0]
         return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
+
+    def _progress_since(self, before: float) -> float:
+        return max(0, self._cohort.progress() - before) / len(self._cohort.images)
 
     def _open_to_steps(self, images: Ints) -> Ints:
         """A step that one query happens to favour would only dilute what many have shown."""
@@ -101,11 +113,16 @@ class Learn(_WithSurrogates):
         if number and cost.queries + images > arena.remaining / 2:
             return None
         # The cost is shared with the cohorts to come.
-        hope = len(arena.unsolved()) * (pool.room_to_improve * arena.remaining / arena.budget if pool and number else 1)
+        hope: float = len(arena.unsolved())
+        if pool and number:
+            measured = _GROWTH * self._surrogates.gain * arena.attacked.sum()
+            hope = min(hope * pool.room_to_improve, measured) * arena.remaining / arena.budget
         return Quote(cost, 1, hope=hope) if not number or hope > _WORTH_A_ROUND * arena.attacked.sum() else None
 
     def run(self, units: int) -> None:
+        before = self._cohort.progress()
         self._surrogates.load(self._cohort).study(self._cohort)
+        self._surrogates.gain = self._progress_since(before)
 
 
 class Transfer(_WithSurrogates):
@@ -122,7 +139,7 @@ class Transfer(_WithSurrogates):
     def run(self, units: int) -> None:
         cohort, prior, due = self._cohort, self._surrogates.load(self._cohort).prior, self._due()
         images = np.array(sorted(due.tolist(), key=cohort.gap)[:units]) if len(due) else cohort.choose(units)
-        cases, states = cohort.of(images)
+        before, (cases, states) = cohort.progress(), cohort.of(images)
         rivals, starts = [state.rival for state in states], [np.zeros_like(case.origin) for case in cases]
         if cohort.arena.threat.targeted:
             ways = [state.direction for state in states]
@@ -138,7 +155,9 @@ class Transfer(_WithSurrogates):
         for steps in _LEGS if in_legs else [sum(_LEGS)]:
             if len(going := np.intersect1d(images, cohort.open())) and cohort.left().queries > 0:
                 self._descend(going, steps, aims, sums, blend=bool(len(due)))
-        self._generations |= dict.fromkeys(map(str, images.tolist()), self._surrogates.generation)
+        if len(due) and self._generations is not None:
+            self._generations |= dict.fromkeys(map(str, images.tolist()), self._surrogates.generation)
+            self._surrogates.gain += self._progress_since(before)
 
     def _descend(
         self, images: Ints, steps: int, rivals: dict[int, int], sums: dict[int, Floats], *, blend: bool
@@ -178,7 +197,7 @@ class Guide(_WithSurrogates):
 
     name = "guided"
 
-    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int] | None) -> None:
         super().__init__(cohort, surrogates, generations)
         self._credits = defaultdict[int, Credit](Credit)
 

@@ -31,6 +31,7 @@ STAGES = {
     "reuse": "Tries the changes that broke other images.",
     "transfer": "Tries examples made on the attacker’s copies of the model.",
     "guided": "Searches in the directions that those copies suggest.",
+    "gabor": "Adds patches of waves to the best change, of the kinds that helped on other images.",
     "evolution": "Adds noise to the best change, and learns from each answer which way to move it.",
     "frequencies": "Adds one cosine at a time to the best change, and learns from each answer which way to move it.",
     "resolution": "Finds how much of a photograph the model sees, and how sharply.",

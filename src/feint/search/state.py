@@ -148,11 +148,11 @@ def offer_and_measure(case: Case, state: SearchState, direction: Floats, precisi
         radius = min(2 * radius, farthest(case))
         kept = state.learn(case, direction, radius, (yield case.along(direction, radius)))
     if kept and not state.scored:
-        yield from _shorten(case, state, precision)
+        yield from shorten(case, state, precision)
     return kept
 
 
-def _shorten(case: Case, state: SearchState, precision: float) -> Step[None]:
+def shorten(case: Case, state: SearchState, precision: float) -> Step[None]:
     direction, high = state.direction, state.distance
     latest = high
 
