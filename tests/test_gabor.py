@@ -1,7 +1,6 @@
 """Gabor patches, against a model that answers to the energy of one wave and has no gradient at a flat image."""
 
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -19,13 +18,12 @@ def tuned_to_a_wave(batch):
     return 10 * np.stack([np.full_like(amplitude, 0.6), amplitude / (2 / np.pi * 8 / 255)], axis=1)
 
 
-@pytest.mark.parametrize("access", ["label", "scores"])
-def test_patches_find_the_wave_that_a_model_answers_to(access):
+def test_patches_find_the_wave_that_a_model_answers_to():
     images = np.broadcast_to(np.arange(100, 140, 2, dtype=np.uint8)[:, None, None, None], (20, SIDE, SIDE, 3))
 
     def success(gabor):
-        settings = {"learn": False, "reuse": False, "frequencies": False, "gabor": gabor}
-        options = {"eps": "8/255", "access": access, "budget": 3000, "report_images": False}
+        settings = {"learn": False, "reuse": False, "gabor": gabor}
+        options = {"eps": "8/255", "access": "label", "budget": 3000, "report_images": False}
         return feint.audit(tuned_to_a_wave, images, np.zeros(20, int), settings=settings, **options).success_rate
 
     assert success(gabor=True) >= 0.9

@@ -61,7 +61,7 @@ class Guided(Attack):
         arithmetic = Arithmetic.allowed(arena.budget, arena.images.shape[1:], self.effort)
         surrogates = Surrogates(arithmetic, self.backbone, self.exclude)
         if resumed := arena.store.load("arithmetic"):
-            arithmetic.used, surrogates.gain = resumed[1]["used"], resumed[1].get("gain", surrogates.gain)
+            arithmetic.used = resumed[1]["used"]
             # Loading the surrogates again may take all of a short --max-time.
             arena.wait_for_progress()
         cohorts = cohorts_of(np.flatnonzero(arena.attacked), COHORT_VALUES // arena.images[0].size)
@@ -100,7 +100,7 @@ class Guided(Attack):
             directions, facts["states"] = cohort.saved()
             facts["records"] = {strategy: asdict(record) for strategy, record in scheduler.records.items()}
             arena.store.save(name, directions, facts | {"learning": bool(surrogates.pool)})
-            arena.store.save("arithmetic", {}, {"used": surrogates.arithmetic.used, "gain": surrogates.gain})
+            arena.store.save("arithmetic", {}, {"used": surrogates.arithmetic.used})
 
         saved = (arena.spent, surrogates.generation)
         try:

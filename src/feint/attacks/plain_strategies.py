@@ -181,14 +181,13 @@ class Gabor(_TurnTaking):
 
     def eligible(self) -> Ints:
         threat = self._cohort.arena.threat
-        if threat.sparse:
-            return np.empty(0, np.int64)
-        can_begin = threat.eps and threat.access == "label" and not threat.targeted
-        return self._cohort.open() if can_begin else self._cohort.with_points()
+        can_begin = threat.eps and threat.access == "label" and not (threat.targeted or threat.sparse)
+        return self._cohort.open() if can_begin else _with_dense_points(self._cohort, scored=False)
 
     def turn(self, case: Case, state: SearchState, probes: int) -> Search:
         for _ in range(probes):
-            yield from self._search.step(case, state)
+            if not state.scored:
+                yield from self._search.step(case, state)
 
 
 def _with_dense_points(cohort: Cohort, *, scored: bool) -> Ints:

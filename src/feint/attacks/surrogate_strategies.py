@@ -27,8 +27,6 @@ _DEAR = 0.2
 """A gradient's price in queries."""
 _WORTH_A_ROUND = 0.03
 """The share of the images that a later round must be hoped to break."""
-_GROWTH = 3
-"""A round is hoped to give at most this many times what the last one gave. It has about that much more arithmetic."""
 _START_WEIGHT = 3
 _PRECISION = 0.08
 _WORTH_MEASURING = 40
@@ -43,8 +41,6 @@ class Surrogates:
     def __init__(self, arithmetic: Arithmetic, backbone: str, exclude: str) -> None:
         self.arithmetic, self._settings = arithmetic, (backbone, exclude)
         self.pool: SurrogatePool | None = None
-        self.gain = 1.0
-        """The progress for each image that the last round made, with the descents that followed it."""
 
     def load(self, cohort: Cohort) -> SurrogatePool:
         if self.pool is None:
@@ -86,9 +82,6 @@ class _WithSurrogates(Strategy):
             return images[:0]
         return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
 
-    def _progress_since(self, before: float) -> float:
-        return max(0, self._cohort.progress() - before) / len(self._cohort.images)
-
     def _open_to_steps(self, images: Ints) -> Ints:
         """A step that one query happens to favour would only dilute what many have shown."""
         return images.compress([state.evidence < WELL_ESTIMATED for state in self._cohort.of(images)[1]])
@@ -113,16 +106,11 @@ class Learn(_WithSurrogates):
         if number and cost.queries + images > arena.remaining / 2:
             return None
         # The cost is shared with the cohorts to come.
-        hope: float = len(arena.unsolved())
-        if pool and number:
-            measured = _GROWTH * self._surrogates.gain * arena.attacked.sum()
-            hope = min(hope * pool.room_to_improve, measured) * arena.remaining / arena.budget
+        hope = len(arena.unsolved()) * (pool.room_to_improve * arena.remaining / arena.budget if pool and number else 1)
         return Quote(cost, 1, hope=hope) if not number or hope > _WORTH_A_ROUND * arena.attacked.sum() else None
 
     def run(self, units: int) -> None:
-        before = self._cohort.progress()
         self._surrogates.load(self._cohort).study(self._cohort)
-        self._surrogates.gain = self._progress_since(before)
 
 
 class Transfer(_WithSurrogates):
@@ -139,7 +127,7 @@ class Transfer(_WithSurrogates):
     def run(self, units: int) -> None:
         cohort, prior, due = self._cohort, self._surrogates.load(self._cohort).prior, self._due()
         images = np.array(sorted(due.tolist(), key=cohort.gap)[:units]) if len(due) else cohort.choose(units)
-        before, (cases, states) = cohort.progress(), cohort.of(images)
+        cases, states = cohort.of(images)
         rivals, starts = [state.rival for state in states], [np.zeros_like(case.origin) for case in cases]
         if cohort.arena.threat.targeted:
             ways = [state.direction for state in states]
@@ -155,9 +143,8 @@ class Transfer(_WithSurrogates):
         for steps in _LEGS if in_legs else [sum(_LEGS)]:
             if len(going := np.intersect1d(images, cohort.open())) and cohort.left().queries > 0:
                 self._descend(going, steps, aims, sums, blend=bool(len(due)))
-        if len(due) and self._generations is not None:
-            self._generations |= dict.fromkeys(map(str, images.tolist()), self._surrogates.generation)
-            self._surrogates.gain += self._progress_since(before)
+        assert self._generations is not None
+        self._generations |= dict.fromkeys(map(str, images.tolist()), self._surrogates.generation)
 
     def _descend(
         self, images: Ints, steps: int, rivals: dict[int, int], sums: dict[int, Floats], *, blend: bool

@@ -54,7 +54,7 @@ class Patch(NamedTuple):
 
 
 class GaborSearch:
-    """One is shared by all the images."""
+    """Goes by labels. One is shared by all the images."""
 
     def __init__(self) -> None:
         self._parents = deque[tuple[Patch, float]](maxlen=_PARENTS)
@@ -62,20 +62,16 @@ class GaborSearch:
     def step(self, case: Case, state: SearchState) -> Step[None]:
         patch = self._draw(case)
         direction = standardised(standardised(state.direction) + case.masked(patch.placed(case.image.shape, case.rng)))
-        scored, before = state.scored, _standing(case, state)
-        radius = state.radius if scored else max(case.bound, (1 - _LEAST_GAIN) * math.exp(before))
+        before = state.distance if state.has_point else farthest(case)
+        radius = max(case.bound, (1 - _LEAST_GAIN) * before)
         if state.learn(case, direction, radius, (yield case.along(direction, radius))):
             if not state.scored:
                 yield from shorten(case, state, _PRECISION)
-            if scored == state.scored and (gain := before - _standing(case, state)) > 0:
-                self._parents.append((patch, gain))
+            if state.distance < before:
+                self._parents.append((patch, math.log(before / state.distance)))
 
     def _draw(self, case: Case) -> Patch:
         if case.rng.random() < max(_LEAST_NEW, 1 / (1 + len(self._parents) / _PARENTS_FOR_HALF)):
             return Patch.random(len(case.image), case.rng)
         gains = np.array([gain for _, gain in self._parents])
         return self._parents[case.rng.choice(len(gains), p=gains / gains.sum())][0].varied(case.rng)
-
-
-def _standing(case: Case, state: SearchState) -> float:
-    return state.loss if state.scored else math.log(state.distance if state.has_point else farthest(case))
