@@ -68,7 +68,8 @@ def test_a_count_is_a_whole_number(eps):
 def test_eps_min_comes_near_the_fewest_pixels_and_the_reference_finds_them(norm, attack, access, no_hub):
     toy = Toy()
     images, labels = toy.images(4)
-    result = feint.audit(toy.twin(), images, labels, norm=norm, eps="min", attack=attack, access=access, budget=1000)
+    options = {"attack": attack, "access": access, "settings": {"effort": 0.0002} if attack == "auto" else {}}
+    result = feint.audit(toy.twin(), images, labels, norm=norm, eps="min", budget=1000, **options)
     for row, image, label in zip(result.images, images.transpose(0, 3, 1, 2) / 255, labels, strict=True):
         towards = [toy.patterns[other] - toy.patterns[label] for other in range(4) if other != label]
         least = next(

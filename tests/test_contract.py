@@ -10,6 +10,7 @@ from toys import Toy
 
 import feint
 from feint.attacks import ATTACKS, attack_class
+from feint.attacks.generative import GenerativeAttack
 from feint.attacks.substitutes import SubstituteAttack
 from feint.bounds import COUNTED
 from feint.images.pipeline import Pipeline
@@ -39,9 +40,9 @@ def distance_between(example, original, norm):
 def audit(name, toy, count, budget, effort=0.002, levels=40, steps=5, **options):
     """Run an attack with all that it needs, and with little training."""
     attack = attack_class(name)()
-    # A unit of effort buys the substitute attacks far more arithmetic than a toy needs.
-    effort /= 20 if isinstance(attack, SubstituteAttack) else 1
-    quick = {"effort": effort, "steps": steps, "tries": 2, "rounds": 2, "substitutes": 2}
+    # A unit of effort buys these attacks far more arithmetic than a toy needs.
+    effort /= 20 if isinstance(attack, SubstituteAttack | GenerativeAttack) else 1
+    quick = {"effort": effort, "steps": steps, "tries": 2, "rounds": 2, "substitutes": 2, "width": 8, "d1": "small"}
     norm = options.pop("norm", attack.needs.norms[0])
     options = {
         "eps": bound(name, levels, norm, toy.patterns[0].size),

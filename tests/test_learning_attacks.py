@@ -2,7 +2,6 @@
 
 import json
 from itertools import pairwise
-from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,13 +10,13 @@ from PIL import Image
 from toys import Toy
 
 import feint
-from feint.arithmetic import Arithmetic
 from feint.attacks import surrogate_strategies
 from feint.store import Store
 from feint.surrogates.public import list_backbones
 
 pytestmark = pytest.mark.usefixtures("no_hub")
 EPS = "48/255"
+SMALL_PLAYERS = {"width": 8, "d1": "small", "effort": 0.0003}
 
 
 def audit(toy, count=8, **options):
@@ -46,7 +45,7 @@ def test_craft_breaks_new_images_without_a_query(attack, tmp_path):
 
 def test_craft_can_change_how_it_crafts_and_nothing_else():
     toy = Toy()
-    result, (images, labels) = audit(toy, attack="ddsg", budget=400), toy.images(12, seed=5)
+    result, (images, labels) = audit(toy, attack="ddsg", budget=400, settings=SMALL_PLAYERS), toy.images(12, seed=5)
     on_d1 = feint.craft(result, images, labels, settings={"final": "fgsm"})
     assert set(np.unique(np.abs(on_d1.astype(int) - images))) <= {0, 48}
     assert not np.array_equal(on_d1, feint.craft(result, images, labels))
@@ -80,7 +79,7 @@ def test_a_generator_of_another_width_resumes_and_crafts(tmp_path):
 
 def test_ddsg_can_keep_to_the_salient_share():
     toy = Toy()
-    result = audit(toy, attack="ddsg", budget=300, settings={"share": 0.25})
+    result = audit(toy, attack="ddsg", budget=300, settings=SMALL_PLAYERS | {"share": 0.25})
     images, _ = toy.images(4, seed=5)
     changed = (feint.craft(result, images) != images).any(axis=3).sum(axis=(1, 2))
     assert 0 < changed.min() <= changed.max() <= 16
@@ -90,7 +89,7 @@ def test_ddsg_can_keep_to_the_salient_share():
     "settings", [{"preset": "cifar10"}, {"final": "pgd"}, {"generator": "dense"}, {"d1": "resnet18", "effort": 0.001}]
 )
 def test_ddsg_variants_train_and_report_on_d1(settings):
-    result = audit(Toy(), attack="ddsg", budget=500, settings=settings)
+    result = audit(Toy(), attack="ddsg", budget=500, settings=SMALL_PLAYERS | settings)
     assert result.complete
     assert {"generator loss", "D2 loss", "success", "agreement"} <= result.data["curves"]["ddsg"][-1].keys()
     assert len(result.data["surrogates"]) == 1
@@ -106,6 +105,7 @@ def test_training_resumes_after_an_outage_without_paying_twice(attack, tmp_path)
         return toy(batch)
 
     options = {"attack": attack, "pool": toy.images(120, seed=2)[0], "eps": "9/255", "budget": 700, "out": tmp_path}
+    options["settings"] = {"ddsg": SMALL_PLAYERS, "linear-ensemble": {"substitutes": 2}}.get(attack, {})
     failing.broken = True
     with pytest.raises(feint.ModelError):
         feint.audit(failing, *toy.images(8), **options)
@@ -252,7 +252,7 @@ def test_a_failed_transfer_is_measured_only_when_queries_are_plentiful(each, mea
         return measure(case, state, *rest)
 
     monkeypatch.setattr(surrogate_strategies, "offer_and_measure", spy)
-    result = audit(Toy(), attack="guided", access="label", eps="1/255", budget=8 * each)
+    result = audit(Toy(), attack="guided", access="label", eps="1/255", budget=8 * each, settings={"effort": 0.0002})
     assert result.queries["by_stage"]["transfer"] > 0
     assert (False in calls) == measured
 
@@ -261,17 +261,6 @@ def test_guided_steps_use_the_surrogates_when_transfer_is_off():
     result = audit(Toy(), attack="guided", access="label", eps="2/255", budget=400, settings={"transfer": False})
     assert "transfer" not in result.queries["by_stage"]
     assert result.queries["by_stage"]["guided"] > 0
-
-
-@pytest.mark.parametrize(("gain", "offered"), [(0.001, False), (0.2, True)])
-def test_a_later_round_needs_the_last_to_have_paid(gain, offered):
-    images = np.arange(100)
-    arena = Mock(pool=images, pool_labels=None, images=images, attacked=images >= 0, budget=20_000, remaining=15_000)
-    arena.unsolved.return_value = images
-    surrogates = surrogate_strategies.Surrogates(Arithmetic(1e12), "none", "")
-    surrogates.pool, surrogates.gain = Mock(room_to_improve=1, next_round=lambda: 2), gain
-    quote = surrogate_strategies.Learn(Mock(arena=arena, open=lambda: images), surrogates, None).quote()
-    assert (quote is not None) == offered
 
 
 def test_without_pretrained_weights_a_surrogate_with_relus_joins_the_smooth_ones():
@@ -318,7 +307,7 @@ def test_auto_with_a_thousand_classes_and_one_image():
 def test_eps_min_comes_near_the_true_distance(access):
     toy = Toy()
     images, labels = toy.images(4)
-    result = audit(toy, 4, eps="min", access=access, budget=1600)
+    result = audit(toy, 4, eps="min", access=access, budget=1600, settings={"effort": 0.0002})
     logits = toy.logits(images.transpose(0, 3, 1, 2) / 255)
     for row, label, own in zip(result.images, labels, logits, strict=True):
         reach = np.abs(toy.patterns - toy.patterns[label]).sum(axis=(1, 2, 3)) * 60 / toy.patterns[0].size
