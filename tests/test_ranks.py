@@ -35,9 +35,7 @@ def on_two_ranks(bench, **environment):
 
 
 def test_a_killed_rank_ends_the_audit_and_it_resumes_on_any_number_of_ranks(tmp_path):
-    bench = ranked_bench(
-        tmp_path, "--attack", "guided", "--eps", "12/255", "--json", "--budget", 700, "--set", "effort=0.002"
-    )
+    bench = ranked_bench(tmp_path, "--attack", "guided", "--eps", "12/255", "--json", "--budget", 700)
     assert on_two_ranks(bench, SIGNAL_AFTER="9 150 0").returncode != 0
     # Rank 0 may get torchrun's SIGTERM before it notices the loss, and then writes what it has.
     assert not (bench.run / "result.json").exists() or bench.checked_result()["stopped"] == "interrupt"
