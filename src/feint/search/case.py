@@ -31,6 +31,10 @@ def standardised(direction: Floats) -> Floats:
     return unit(direction) * np.float32(math.sqrt(direction.size))
 
 
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(low * (high / low) ** rng.random())
+
+
 def clipped(values: Floats, low: float, high: float, out: Floats | None = None) -> Floats:
     """`np.clip`, whose checks cost more than its work on one small image."""
     raised: Floats = np.maximum(values, low, out=out)

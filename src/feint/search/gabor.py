@@ -1,6 +1,6 @@
 """Adds Gabor patches, which are waves under a Gaussian window, to an image's best direction.
 
-A network answers to some frequencies and colours far more than its gradient shows, and to the same ones on every image.
+Some networks answer to a few frequencies and colours far more than their gradient shows, on most images alike.
 So the patches that have helped any image are varied and tried on the others.
 """
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feint.search.case import Case, Step, standardised
+from feint.search.case import Case, Step, log_uniform, standardised
 from feint.search.state import SearchState, farthest, shorten
 from feint.threat import Floats
 
@@ -34,7 +34,7 @@ class Patch(NamedTuple):
     @classmethod
     def random(cls, channels: int, rng: np.random.Generator) -> Patch:
         angle, cycles = rng.uniform(0, math.pi), rng.uniform(0, math.sqrt(0.5))
-        width, height = (math.exp(rng.uniform(*np.log(limits))) for limits in (_WIDTHS, _HEIGHTS))
+        width, height = log_uniform(rng, *_WIDTHS), log_uniform(rng, *_HEIGHTS)
         return cls(cycles * np.array([math.sin(angle), math.cos(angle)]), rng.normal(size=channels), width, height)
 
     def varied(self, rng: np.random.Generator) -> Patch:

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from feint.search.case import Case, Search, length, standardised
+from feint.search.case import Case, Search, length, log_uniform, standardised
 from feint.search.credit import Credit
 from feint.search.scores import shows_goal
 from feint.search.sparse import varied
@@ -27,7 +27,7 @@ def guided_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats,
         return
     yield from offer(case, state, proposal)
     for _ in range(windows):
-        share = _log_uniform(case, *_WINDOW_SHARES)
+        share = log_uniform(case.rng, *_WINDOW_SHARES)
         window, part = random_window(case, math.ceil(share * max(case.image.shape[1:]))), np.zeros_like(slope)
         part[window] = slope[window]
         yield from offer(case, state, stepped(state.direction, part, step_size(case)))
@@ -42,7 +42,7 @@ def sparse_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats,
         best, lowest, share = (
             case.steepest(state.direction, state.radius),
             state.loss,
-            _log_uniform(case, *_SPARSE_SHARES),
+            log_uniform(case.rng, *_SPARSE_SHARES),
         )
         change = varied(case, best, math.ceil(state.radius), share, slope, credit)
         yield from offer(case, state, standardised(change))
@@ -51,7 +51,7 @@ def sparse_turn(case: Case, state: SearchState, proposal: Floats, slope: Floats,
 
 
 def step_size(case: Case) -> float:
-    return _log_uniform(case, *_STEPS)
+    return log_uniform(case.rng, *_STEPS)
 
 
 def stepped(direction: Floats, step: Floats, size: float) -> Floats:
@@ -66,14 +66,10 @@ def scattered(case: Case, direction: Floats) -> Floats:
     """A start for a new descent: the direction, mixed with blotches of noise."""
     _, height, width = direction.shape
     blotches = _blur(height) @ case.rng.standard_normal(direction.shape, np.float32) @ _blur(width).T
-    return standardised(direction) + standardised(blotches) * np.float32(_log_uniform(case, *_SCATTER))
+    return standardised(direction) + standardised(blotches) * np.float32(log_uniform(case.rng, *_SCATTER))
 
 
 @cache
 def _blur(side: int) -> Floats:
     weights = (np.abs(np.arange(side)[:, None] - np.arange(side)) <= 2).astype(np.float32)
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
-
-
-def _log_uniform(case: Case, low: float, high: float) -> float:
-    return float(low * (high / low) ** case.rng.random())
