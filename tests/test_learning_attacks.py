@@ -263,6 +263,11 @@ def test_guided_steps_use_the_surrogates_when_transfer_is_off():
     assert result.queries["by_stage"]["guided"] > 0
 
 
+def test_settings_that_leave_nothing_to_begin_a_search_are_refused():
+    with pytest.raises(feint.InputError, match="one of transfer, guided, and all are off"):
+        audit(Toy(), attack="guided", settings={"transfer": False, "guided": False})
+
+
 def test_without_pretrained_weights_a_surrogate_with_relus_joins_the_smooth_ones():
     names = [surrogate["name"] for surrogate in audit(Toy(), attack="guided", budget=200).data["surrogates"]]
     assert names == ["smooth", "dense", "small"]

@@ -15,12 +15,13 @@ from feint.attacks.scheduler import Record, Scheduler, Strategy
 from feint.attacks.shared_changes import Patterns, Reuse
 from feint.attacks.surrogate_strategies import Guide, Learn, Surrogates, Transfer
 from feint.errors import InputError, Stop
-from feint.search.driver import COHORT_VALUES, cohorts_of
+from feint.search.driver import COHORT_VALUES, cohorts_of, fair_share
 from feint.store import Store
 from feint.threat import Ints, Pixels, Threat
 
 VERSION = 6
 """Raised whenever the strategies or their defaults change, so that results can say which `auto` they had."""
+_BEGIN_ANY_SEARCH = ("patterns", "search", "transfer", "guided")
 _CHECKPOINTS = 8
 _WORTH_ANOTHER_PASS = 0.8
 
@@ -50,8 +51,9 @@ class Guided(Attack):
         return super().described() | {"version": VERSION, "strategies": self.strategies()}
 
     def check_threat(self, threat: Threat) -> None:
-        if not set(self.strategies()) - {"reuse", "learn", "gabor", "evolution", "frequencies"}:
-            raise InputError(f"with these settings, {self.name} has no strategy that could begin a search")
+        starters = [name for name in self.offered if name in _BEGIN_ANY_SEARCH]
+        if set(starters).isdisjoint(self.strategies()):
+            raise InputError(f"{self.name} begins its searches with one of {', '.join(starters)}, and all are off")
         if (self.backbone, self.exclude) not in (("auto", ""), ("none", "")):
             from feint.surrogates.public import list_backbones
 
@@ -70,7 +72,7 @@ class Guided(Attack):
         while 0 < arena.remaining < _WORTH_ANOTHER_PASS * before:
             before = arena.remaining
             for number, images in enumerate(cohorts):
-                if queries := _share(arena, images, np.concatenate(cohorts[number:])):
+                if queries := _queries_for(arena, images, np.concatenate(cohorts[number:])):
                     cohort = Cohort(arena, images, queries, arithmetic, focus=self.focus)
                     self._run_cohort(cohort, surrogates, f"states-{number}")
 
@@ -81,12 +83,18 @@ class Guided(Attack):
         learning = "learn" in self.strategies()
         if learning and (arena.surrogates or surrogates.pool or facts.get("learning")):
             surrogates.load(cohort)
-        generations = facts["generations"] if self.transfer else None
+        transfer = Transfer(cohort, surrogates, facts["generations"])
+
+        def descents_due() -> bool:
+            return self.transfer and len(transfer.due()) > 0
+
         strategies: list[Strategy] = [
             Patterns(cohort),
             Reuse(cohort),
             PlainSearch(cohort, last_resort=learning and arena.threat.eps is None),
-            *(kind(cohort, surrogates, generations) for kind in (Learn, Transfer, Guide)),
+            Learn(cohort, surrogates, descents_due),
+            transfer,
+            Guide(cohort, surrogates, descents_due),
             Gabor(cohort),
             Evolve(cohort),
             Frequencies(cohort),
@@ -134,11 +142,8 @@ class Auto(Guided):
     gabor: bool = True
 
 
-def _share(arena: Arena, images: Ints, waiting: Ints) -> int:
-    """A cohort's part of the queries. Past charges count, so that a resumed run does not pay a cohort twice."""
+def _queries_for(arena: Arena, images: Ints, waiting: Ints) -> int:
     images, waiting = (np.intersect1d(group, arena.unsolved()) for group in (images, waiting))
     if not len(images):
         return 0
-    charges = arena.charges()
-    fair = (arena.remaining + charges[waiting].sum()) * len(images) / len(waiting) - charges[images].sum()
-    return int(np.clip(math.ceil(fair), 0, arena.remaining))
+    return int(np.clip(math.ceil(fair_share(arena, images, waiting, arena.remaining)), 0, arena.remaining))

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -67,24 +68,8 @@ class Surrogates:
 
 
 class _WithSurrogates(Strategy):
-    """`generations` has, for each image, that of the surrogates on which it last had a whole descent.
-
-    It is None when no descents are made.
-    """
-
-    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int] | None) -> None:
-        self._cohort, self._surrogates, self._generations = cohort, surrogates, generations
-
-    def _due(self) -> Ints:
-        """The images that new surrogates have not been tried on. That comes before any other use of them."""
-        images, generation = self._cohort.open(), self._surrogates.generation
-        if self._generations is None:
-            return images[:0]
-        return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
-
-    def _open_to_steps(self, images: Ints) -> Ints:
-        """A step that one query happens to favour would only dilute what many have shown."""
-        return images.compress([state.evidence < WELL_ESTIMATED for state in self._cohort.of(images)[1]])
+    def __init__(self, cohort: Cohort, surrogates: Surrogates) -> None:
+        self._cohort, self._surrogates = cohort, surrogates
 
     def _queries_per_gradient(self) -> float:
         """The price of one, by what is left of the queries and of the arithmetic."""
@@ -97,9 +82,13 @@ class Learn(_WithSurrogates):
 
     name = "learn"
 
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, descents_due: Callable[[], bool]) -> None:
+        super().__init__(cohort, surrogates)
+        self._descents_due = descents_due
+
     def quote(self) -> Quote | None:
         arena, pool = self._cohort.arena, self._surrogates.pool
-        if (number := pool.next_round() if pool else 0) is None or len(self._due()):
+        if (number := pool.next_round() if pool else 0) is None or self._descents_due():
             return None
         images = len(self._cohort.open())
         cost = Cost(queries_for(arena, number), ROUNDS[number].arithmetic * self._surrogates.arithmetic.allowance)
@@ -118,14 +107,24 @@ class Transfer(_WithSurrogates):
 
     name = "transfer"
 
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int]) -> None:
+        """`generations` has, for each image, that of the surrogates on which it last had a whole descent."""
+        super().__init__(cohort, surrogates)
+        self._generations = generations
+
+    def due(self) -> Ints:
+        """The images that new surrogates have not been tried on. That comes before any other use of them."""
+        images, generation = self._cohort.open(), self._surrogates.generation
+        return images.compress([self._generations.get(str(image), 0) < generation for image in images.tolist()])
+
     def quote(self) -> Quote | None:
         if not (pool := self._surrogates.pool) or not pool.generation:
             return None
-        due, each = len(self._due()), Cost(2, sum(_LEGS) * pool.prior.cost)
+        due, each = len(self.due()), Cost(2, sum(_LEGS) * pool.prior.cost)
         return Quote(each, due or len(self._cohort.open()), _FEWEST_IMAGES, hope=min(1, due))
 
     def run(self, units: int) -> None:
-        cohort, prior, due = self._cohort, self._surrogates.load(self._cohort).prior, self._due()
+        cohort, prior, due = self._cohort, self._surrogates.load(self._cohort).prior, self.due()
         images = np.array(sorted(due.tolist(), key=cohort.gap)[:units]) if len(due) else cohort.choose(units)
         cases, states = cohort.of(images)
         rivals, starts = [state.rival for state in states], [np.zeros_like(case.origin) for case in cases]
@@ -143,7 +142,6 @@ class Transfer(_WithSurrogates):
         for steps in _LEGS if in_legs else [sum(_LEGS)]:
             if len(going := np.intersect1d(images, cohort.open())) and cohort.left().queries > 0:
                 self._descend(going, steps, aims, sums, blend=bool(len(due)))
-        assert self._generations is not None
         self._generations |= dict.fromkeys(map(str, images.tolist()), self._surrogates.generation)
 
     def _descend(
@@ -184,9 +182,14 @@ class Guide(_WithSurrogates):
 
     name = "guided"
 
-    def __init__(self, cohort: Cohort, surrogates: Surrogates, generations: dict[str, int] | None) -> None:
-        super().__init__(cohort, surrogates, generations)
-        self._credits = defaultdict[int, Credit](Credit)
+    def __init__(self, cohort: Cohort, surrogates: Surrogates, descents_due: Callable[[], bool]) -> None:
+        super().__init__(cohort, surrogates)
+        self._descents_due, self._credits = descents_due, defaultdict[int, Credit](Credit)
+
+    def _open_to_steps(self) -> Ints:
+        """A step that one query happens to favour would only dilute what many have shown."""
+        images = self._cohort.open()
+        return images.compress([state.evidence < WELL_ESTIMATED for state in self._cohort.of(images)[1]])
 
     def _turn(self) -> tuple[int, int]:
         """Gradient steps and windows. The dearer a gradient is, the more queries it is used for."""
@@ -195,15 +198,15 @@ class Guide(_WithSurrogates):
         return steps, min(_MOST_WINDOWS, 1 + math.floor(price))
 
     def quote(self) -> Quote | None:
-        if not (pool := self._surrogates.pool) or not pool.generation or len(self._due()):
+        if not (pool := self._surrogates.pool) or not pool.generation or self._descents_due():
             return None
-        (steps, windows), images = self._turn(), self._open_to_steps(self._cohort.open())
+        (steps, windows), images = self._turn(), self._open_to_steps()
         return Quote(Cost(1 + windows, steps * pool.prior.cost), 16 * len(images), 4 * _FEWEST_IMAGES)
 
     def run(self, units: int) -> None:
         cohort, prior = self._cohort, self._surrogates.load(self._cohort).prior
         steps, windows = self._turn()
-        while units > 0 and len(images := cohort.choose(units, self._open_to_steps(cohort.open()))):
+        while units > 0 and len(images := cohort.choose(units, self._open_to_steps())):
             cases, states = cohort.of(images)
             ways, sizes = [state.direction for state in states], [step_size(case) for case in cases]
             for _ in range(steps):

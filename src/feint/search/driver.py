@@ -25,6 +25,12 @@ _FORGET_AFTER = 100_000
 """Paid queries after which searches forget their probes. One that only repeats itself is soon noticed again."""
 
 
+def fair_share(arena: Arena, cohort: Ints, waiting: Ints, queries: int) -> float:
+    """A cohort's part of `queries`. Past charges count, so that a resumed run does not pay a cohort twice."""
+    charges = arena.charges()
+    return float((queries + charges[waiting].sum()) * len(cohort) / len(waiting) - charges[cohort].sum())
+
+
 def cohorts_of(images: Ints, most: int) -> list[Ints]:
     """Groups of at most `most`. They are interleaved, so that they are alike even when the images are sorted."""
     count = -(-len(images) // max(1, most))
@@ -77,7 +83,7 @@ class Driver:
 
         while left() > 0 and (waiting := [each for each in self._cohorts if len(self._open(each))]):
             for place, cohort in enumerate(waiting):
-                share = self._share(cohort, np.concatenate(waiting[place:]), left())
+                share = math.floor(fair_share(arena, cohort, np.concatenate(waiting[place:]), left()))
                 self._run(cohort, arena.spent + min(share, left()))
         return arena.spent - before
 
@@ -88,11 +94,6 @@ class Driver:
         unsolved = np.zeros(len(self._ended), bool)
         unsolved[self._arena.unsolved()] = True
         return unsolved & ~self._ended
-
-    def _share(self, cohort: Ints, waiting: Ints, queries: int) -> int:
-        """Past charges count, so that a resumed run does not pay a cohort twice."""
-        charges = self._arena.charges()
-        return int((queries + charges[waiting].sum()) * len(cohort) // len(waiting) - charges[cohort].sum())
 
     def _run(self, cohort: Ints, limit: int) -> None:
         if self._arena.spent >= limit:
