@@ -77,6 +77,15 @@ def test_a_generator_of_another_width_resumes_and_crafts(tmp_path):
     assert 0 < np.abs(feint.craft(result, images).astype(int) - images).max() <= 10
 
 
+@pytest.mark.parametrize("preset", ["fitted", "cifar10"])
+def test_only_the_fitted_generator_departs_from_the_papers_layers(preset):
+    toy = Toy()
+    result = audit(toy, attack="ddsg", budget=300, settings=SMALL_PLAYERS | {"preset": preset})
+    weights = Store(result.path / "learnt").load("generator")[0]
+    assert any(".factors." in name for name in weights) == (preset == "fitted")
+    assert len(feint.craft(result, toy.images(1, seed=5)[0])) == 1
+
+
 def test_ddsg_can_keep_to_the_salient_share():
     toy = Toy()
     result = audit(toy, attack="ddsg", budget=300, settings=SMALL_PLAYERS | {"share": 0.25})

@@ -41,7 +41,9 @@ class Ddsg(GenerativeAttack):
 
     def rules(self, arena: Arena, mirrored: bool) -> Rules:
         if self.preset == "fitted":
-            loss = GeneratorLoss(1, 0.01 if self.realism is None else self.realism, 1, 1, self.confidence)
+            realism = 0.01 if self.realism is None else self.realism
+            # The paper's 1 / CE pulls hardest on examples that already work.
+            loss = GeneratorLoss(realism=realism, margin=1, hinge=1, confidence=self.confidence)
             fit = MatchLogits.for_answers(arena.clean) or match_labels
             return Rules(lambda _: loss, fit, "muon", 0.045, 0.012, 1e-4, 1, 4, refined=True, mirrored=mirrored)
         paper, realism = _PRESETS[self.preset], 1 if self.realism is None else self.realism

@@ -16,8 +16,8 @@ from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
 from feint.generators.game import Game, Rules
-from feint.generators.networks import USUAL_WIDTH, Design, build_critic, build_generator
-from feint.generators.perturber import Perturber, saved_generator
+from feint.generators.networks import USUAL_WIDTH, Design, build_critic
+from feint.generators.perturber import Perturber, described_generator, saved_generator
 from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.generators.schedule import Schedule, training_batch
 from feint.store import Store
@@ -129,7 +129,8 @@ class GenerativeAttack(Attack):
             kind, d1 = self._new_d1(arena, device)
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["width"] = self.width or self._affordable_width(arena, device)
-            generator = build_generator(self.generator, shape, conditions, progress["width"]).to(device).eval()
+            progress["excitation"] = self.rules(arena, mirrored=False).refined
+            generator = described_generator(self.generator, progress).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
             add_pool_images(arena, clean, 0, wanted, arena.remaining // 2)

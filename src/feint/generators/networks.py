@@ -52,16 +52,31 @@ class _ClassCode(nn.Module):
         return cast(Tensor, features * self.gains(classes)[:, :, None, None] + placed)
 
 
+class _SqueezeExcitation(nn.Module):
+    """Scales and shifts each channel by a summary of the whole image: the best change depends on what it shows."""
+
+    def __init__(self, channels: int, side: int = 4, units: int = 128) -> None:
+        super().__init__()
+        summary = nn.AdaptiveAvgPool2d(side), nn.Conv2d(channels, units, side, bias=False), *_normalised_relu(units)
+        self.factors = nn.Sequential(*summary, nn.Conv2d(units, 2 * channels, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        gains, shifts = self.factors(features).chunk(2, 1)
+        return cast(Tensor, features * (1 + gains) + shifts)
+
+
 class EncoderDecoder(nn.Module):
     """DDSG-GAN's generator: five convolutions down and three up, and one more of each from 64 px."""
 
-    def __init__(self, shape: tuple[int, ...], conditions: int, width: int) -> None:
+    def __init__(self, shape: tuple[int, ...], conditions: int, width: int, *, excitation: bool) -> None:
         super().__init__()
         channels, deeper = shape[0], max(shape[1:]) >= _DEEPER_FROM_SIDE
         self.fine = nn.Sequential(_convolution(channels, width, 2), _convolution(width, width))
         self.down = nn.Sequential(_convolution(width, 2 * width, 2), *[_convolution(2 * width, 2 * width, 2)] * deeper)
         self.code = _ClassCode(conditions, 2 * width)
         self.wide = nn.Sequential(_convolution(2 * width, 2 * width, dilation=2), _convolution(2 * width, 2 * width))
+        if excitation:
+            self.wide.insert(1, _SqueezeExcitation(2 * width))
         extra = [_convolution(2 * width, 8 * width), nn.PixelShuffle(2)] * deeper
         self.up = nn.Sequential(*extra, _convolution(2 * width, 4 * width), nn.PixelShuffle(2))
         self.out = nn.Sequential(
@@ -104,10 +119,12 @@ class DenseGenerator(nn.Module):
         return cast(Tensor, self.out(self.into(images.flatten(1) - 0.5) + self.code(classes)).view(images.shape))
 
 
-def build_generator(design: Design, shape: tuple[int, ...], conditions: int, width: int = USUAL_WIDTH) -> nn.Module:
-    """From images and a class for each to an unbounded change. `width` is the encoder-decoder's."""
+def build_generator(
+    design: Design, shape: tuple[int, ...], conditions: int, width: int = USUAL_WIDTH, *, excitation: bool = True
+) -> nn.Module:
+    """From images and a class for each to an unbounded change. `width` and `excitation` are the encoder-decoder's."""
     if design == "encoder-decoder":
-        generator: nn.Module = EncoderDecoder(shape, conditions, width)
+        generator: nn.Module = EncoderDecoder(shape, conditions, width, excitation=excitation)
     else:
         generator = {"advgan": AdvGanGenerator, "dense": DenseGenerator}[design](shape, conditions)
     return generator.to(memory_format=torch.channels_last)

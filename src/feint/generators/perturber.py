@@ -76,7 +76,12 @@ class Perturber:
         return cls(saved_generator(design, *saved).to(device), threat, Ensemble.learnt(store, device), share)
 
 
+def described_generator(design: Design, facts: dict[str, Any]) -> nn.Module:
+    width, excitation = facts.get("width", USUAL_WIDTH), facts.get("excitation", False)
+    return build_generator(design, tuple(facts["shape"]), facts["conditions"], width, excitation=excitation)
+
+
 def saved_generator(design: Design, arrays: Arrays, facts: dict[str, Any]) -> nn.Module:
-    generator = build_generator(design, tuple(facts["shape"]), facts["conditions"], facts.get("width", USUAL_WIDTH))
+    generator = described_generator(design, facts)
     load_weights(generator, arrays, "generator.")
     return generator.eval()
