@@ -27,7 +27,7 @@ from feint.surrogates.cost import multiplications
 from feint.surrogates.heads import HEAD_IMAGES, fit_head
 from feint.surrogates.networks import build_network
 from feint.surrogates.precision import in_mixed_precision
-from feint.surrogates.public import pretrained_for, ready_made
+from feint.surrogates.public import pretrained_for, ready_made, suits_pretraining
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.tensors import load_weights, seeded, weights_of
@@ -37,6 +37,8 @@ from feint.threat import Pixels, Threat
 
 _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 """Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
+_FOR_PHOTOGRAPHS = 2.5
+"""The factor on those where D1 can be pretrained. Such a network is far dearer than a small one."""
 _D1_SHARE = 4 / 7
 _WIDEST, _PLENTY_FOR_A_WIDE_D1 = 96, 16
 _PRETRAINED_PACE, _FINE_TUNING_RATE = 0.4, 0.002
@@ -154,7 +156,8 @@ class GenerativeAttack(Attack):
         return Game(arena, perturber, d1, critic, replays[0], replays[1], rules, schedule, spare), progress
 
     def _work(self, arena: Arena) -> float:
-        return self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
+        work = self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
+        return work * _FOR_PHOTOGRAPHS if suits_pretraining(arena.images.shape[1:]) else work
 
     def _plenty(self, arena: Arena, device: torch.device) -> float:
         """The arithmetic, as a multiple of an untargeted run's default on a CPU."""
