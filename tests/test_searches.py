@@ -227,3 +227,17 @@ def test_credit_goes_to_the_pixels_whose_loss_is_felt():
     credit.update(change(0, 1), change(0, 6), 0.5)
     credit.update(change(0, 1), change(0, 7), -2)
     assert credit.of(np.array([0, 1, 7])).tolist() == [4, 0.5, 2.5]
+
+
+def test_bandits_nears_the_best_change_on_a_black_image():
+    """A pixel that was raised by mistake must be able to fall again."""
+    weights = np.random.default_rng(0).normal(size=256)
+    margin = 0.7 * np.linalg.norm(weights.clip(min=0))
+
+    def model(batch):
+        lead = margin - batch.reshape(len(batch), -1) @ weights
+        return np.stack([lead, -lead], 1)
+
+    black = np.zeros((1, 16, 16, 1), np.uint8)
+    result = feint.audit(model, black, [0], attack="bandits", norm="l2", eps=1.0, budget=1000)
+    assert result.success_rate == 1

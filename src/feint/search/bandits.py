@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from feint.constraints import Room
 from feint.search.case import Case, Search, standardised
 from feint.search.scores import Climb, follow_scores
 from feint.threat import Floats
@@ -27,7 +28,8 @@ def _climb(case: Case, tiles: int, radius: float, first: Floats | None) -> Climb
 
     def stride(tiled: Floats) -> Floats:
         heading = case.masked(tiled[:, rows][:, :, columns])
-        return np.asarray(case.threat.constraint.steepest(heading, radius, case.room))
+        # A stride starts from the changed image, so the room that the original has would bar the way back.
+        return np.asarray(case.threat.constraint.steepest(heading, radius, Room(-radius, radius)))
 
     cells = (channels, int(rows[-1]) + 1, int(columns[-1]) + 1)
     prior: Floats = np.zeros(cells, np.float32)
