@@ -82,11 +82,12 @@ def _model_c() -> nn.Module:
 
 def craft(sources: Sources) -> Iterator[Row]:
     """The generator is barely trained, which makes no difference to its speed."""
+    untrained = {"effort": 1e-4, "steps": 0}
     for case in ("mnist-label", "cifar-label"):
         trial = sources.trial(case, 4)
         pixels = read_images(trial.pool_file, fit=Fit()).pixels[:5000]
         images, shape = pixels.transpose(0, 2, 3, 1), pixels.shape[1:]
-        run = audit(trial.model, trial, attack="ddsg", pool=images[:8], settings={"effort": 1e-4}, device="cpu")
+        run = audit(trial.model, trial, attack="ddsg", pool=images[:8], settings=untrained, device="cpu")
         generator = build_generator("encoder-decoder", shape, 1).eval()
         batches = to_tensor(pixels, _CPU).split(batch_size(shape, _CPU))
 

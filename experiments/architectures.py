@@ -76,9 +76,11 @@ def imagenet_resnet34(synsets: Sequence[str] | None = None) -> nn.Module:
     """With `synsets`, it has those classes only. Any that ImageNet knows start from their pretrained weights.
 
     Such a network is for small images, and doubles their size, since 60 of each class cannot teach it a new scale.
+    Only its last stage and its head are left to train.
     """
     network = timm.create_model("resnet34.tv_in1k", pretrained=True)
     if synsets:
+        network.requires_grad_(False).layer4.requires_grad_()
         known = {synset: row for row, synset in enumerate(ImageNetInfo().label_names())}
         pretrained, network.fc = network.fc, nn.Linear(network.num_features, len(synsets))
         with torch.no_grad():

@@ -14,23 +14,25 @@ METHODS = {
     "ddsg/pgd": "D1 + PGD",
     "advgan": "AdvGAN",
     "dast": "DaST",
-    "ddsg": "DDSG-GAN",
+    "ddsg/once": "DDSG-GAN, one pass",
+    "ddsg": "DDSG-GAN, refined",
     "published": "DDSG-GAN, the paper's settings",
     "auto": "`auto`",
     "white-box": "white-box reference",
 }
 """After a slash comes the experiment's recraft."""
 
-# Per cent, in the order of METHODS.
+REPORTED = ("jacobian", "jacobian/pgd", "ddsg/fgsm", "ddsg/pgd", "advgan", "dast", "ddsg/once")
+# Per cent, in the order of REPORTED.
 SUCCESS = {
-    "mnist-a-untargeted": (69.4, 68.0, 74.1, 90.2, None, 76.4, 100, 100),
-    "mnist-b-untargeted": (74.7, 70.6, 77.1, 82.8, None, 82.3, 99.9, 99.9),
-    "mnist-c-untargeted": (69.2, 67.4, 73.5, 91.3, None, 68.4, 100, 100),
-    "mnist-a-targeted": (11.3, 24.9, 18.3, 50.3, 93.4, 28.7, 98.0, 98.0),
-    "mnist-b-targeted": (17.6, 22.3, 25.1, 53.9, 90.1, 40.3, 97.6, 97.6),
-    "mnist-c-targeted": (11.0, 29.3, 18.0, 65.8, 94.02, 25.6, 94.6, 94.6),
-    "cifar10-untargeted": (79.5, 20.7, 84.4, 86.9, None, 68.0, 89.5, 89.5),
-    "cifar10-targeted": (7.6, 4.7, 19.5, 16.9, 78.47, 18.4, 79.4, 79.4),
+    "mnist-a-untargeted": (69.4, 68.0, 74.1, 90.2, None, 76.4, 100),
+    "mnist-b-untargeted": (74.7, 70.6, 77.1, 82.8, None, 82.3, 99.9),
+    "mnist-c-untargeted": (69.2, 67.4, 73.5, 91.3, None, 68.4, 100),
+    "mnist-a-targeted": (11.3, 24.9, 18.3, 50.3, 93.4, 28.7, 98.0),
+    "mnist-b-targeted": (17.6, 22.3, 25.1, 53.9, 90.1, 40.3, 97.6),
+    "mnist-c-targeted": (11.0, 29.3, 18.0, 65.8, 94.02, 25.6, 94.6),
+    "cifar10-untargeted": (79.5, 20.7, 84.4, 86.9, None, 68.0, 89.5),
+    "cifar10-targeted": (7.6, 4.7, 19.5, 16.9, 78.47, 18.4, 79.4),
 }
 D1_ACCURACY_AND_AGREEMENT = {
     "mnist-a-untargeted": (99.33, 99.19),
@@ -44,7 +46,8 @@ D1_ACCURACY_AND_AGREEMENT = {
 _POOL = Scaled(32, 20_000, 60_000)
 _EFFORT = Scaled(0.0001, 1.0, 1.0)
 _ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
-_ON_D1 = {method: {"final": method} for method in ("fgsm", "pgd")}
+_ONCE = {"once": {"steps": 0}}
+_OTHER_ENDINGS = _ONCE | {method: {"final": method} for method in ("fgsm", "pgd")}
 
 
 def _trained(name: str, target: str, threat: dict, attack: str, queries: Scaled, **settings: object) -> Experiment:
@@ -76,9 +79,9 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
         yield replace(seeds, name=f"{case}-jacobian-pgd", options=seeds.options | {"settings": pgd})
     else:
         yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
-    yield replace(_trained(f"{case}-ddsg", target, threat, "ddsg", queries), recrafts=_ON_D1, pictured=True)
+    yield replace(_trained(f"{case}-ddsg", target, threat, "ddsg", queries), recrafts=_OTHER_ENDINGS, pictured=True)
     if case == "cifar10-untargeted":
-        yield _trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False)
+        yield replace(_trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False), recrafts=_ONCE)
     d1, asked = ("resnet18", 1_000_000) if preset == "cifar10" else ("cnn", 102_000)
     published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
     yield replace(published, pool=Scaled(4, 20_000, 20_000), queries=Scaled(14, asked, asked))
@@ -110,7 +113,7 @@ def _table_6() -> Iterator[Experiment]:
         options = {"norm": "l2", "eps": eps, "attack": attack}
         yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
     queries, effort = Scaled(100, 200 * 1431, 1000 * 1431), _EFFORT._replace(full=5.0)
-    yield replace(_trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=effort), recrafts=_ON_D1)
+    yield replace(_trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=effort), recrafts=_OTHER_ENDINGS)
     yield _auto("mnist-d", "mnist_d", threat, 100)
     yield _white_box("mnist-d", "mnist_d", threat)
 
@@ -120,7 +123,7 @@ def _table_8() -> Iterator[Experiment]:
     for depth in (18, 50):
         name, d1 = f"tiny-imagenet-resnet{depth}", f"timm:resnet{depth}.a1_in1k"
         ddsg = _trained(name, target, threat, "ddsg", Scaled(40, 20_000, 50_000), d1=d1)
-        yield replace(ddsg, pool=Scaled(16, 12_000, 12_000))
+        yield replace(ddsg, pool=Scaled(16, 12_000, 12_000), recrafts=_ONCE)
     yield _white_box("tiny-imagenet", target, threat)
 
 
@@ -133,11 +136,12 @@ def _variants() -> Iterator[Experiment]:
         "strong-d2": {"realism": 1},
         "no-queue": {"queue": 64},
     }
+    queries = Scaled(100, 20_000, 20_000)
     for name, settings in changes.items():
-        variant = _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", Scaled(100, 20_000, 20_000), **settings)
+        variant = _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", queries, steps=0, **settings)
         yield replace(variant, pool=Scaled(32, 2000, 2000))
     photos = _trained("imagenet-ddsg", "imagenet_resnet34", {"eps": "8/255"}, "ddsg", Scaled(20, 5000, 5000))
-    yield replace(photos, pool=Scaled(4, 50, 50), images=Scaled(2, 50, 50), recrafts={"fgsm": _ON_D1["fgsm"]})
+    yield replace(photos, pool=Scaled(4, 50, 50), images=Scaled(2, 50, 50), recrafts=_OTHER_ENDINGS)
 
 
 EXPERIMENTS = [*_linf_tables(), *_table_6(), *_table_8(), *_variants()]

@@ -16,6 +16,9 @@ HERE = Path(__file__).parent
 RESULTS, PAGE = HERE / "results", HERE.parent / "docs" / "papers.md"
 _DATA = {"mnist": "MNIST", "gtsrb": "GTSRB"}
 _NOT_RUN = "not run"
+_OF_EXAMPLES = ("median L2", "SSIM")
+"""These are kept for an experiment's own examples, and not for its recrafts."""
+_REFINED = {experiment.name for experiment in ddsg_paper.EXPERIMENTS if "once" in experiment.recrafts}
 
 Row = list[str]
 
@@ -35,7 +38,11 @@ def _counts(name: str, column: str) -> tuple[float, int] | None:
     if (record := _record(experiment)) is None:
         return None
     if column == "success":
-        return record["recrafted"][recraft] if recraft else record["broken"], record["attacked"]
+        endings = record["recrafted"] | {"": record["broken"]}
+        if experiment in _REFINED and "once" not in endings:
+            # It was measured with one pass only.
+            endings["once"] = endings.pop("")
+        return (endings[recraft], record["attacked"]) if recraft in endings else None
     if column == "conditional":
         return record["both fooled"], record["fooled surrogates"] or 0
     shares = [surrogate[column] for surrogate in record["surrogates"]]
@@ -47,8 +54,12 @@ def _cell(name: str, column: str = "success") -> str:
     if (record := _record(name.partition("/")[0])) is None:
         return _NOT_RUN
     if column in record:
+        if "/" in name and column in _OF_EXAMPLES:
+            return ""
         return {int: "{:,}", float: "{:.2f}"}.get(type(record[column]), "–").format(record[column])
-    count, total = _counts(name, column)
+    if (counts := _counts(name, column)) is None:
+        return _NOT_RUN
+    count, total = counts
     return f"{count / total:.1%}" if total else "–"
 
 
@@ -65,13 +76,15 @@ def _case_name(case: str) -> str:
 
 
 def _claim(title: str, figure: float, name: str, column: str = "success") -> str:
-    """A row of the first table."""
-    verdict = ""
+    """A row of the first table. A generator is judged by its one pass, as in its paper."""
+    verdict, refined = "", ""
+    if name in _REFINED and column == "success":
+        name, refined = f"{name}/once", _cell(name)
     if counts := _counts(name, column):
         (count, total), share = counts, figure / 100
         is_near = share <= wilson_interval(round(count), total)[1]
         verdict = "yes" if count >= share * total else "within the noise" if is_near else "**no**"
-    return f"| {title} | {_paper(figure)} | {_cell(name, column)} | {verdict} |"
+    return f"| {title} | {_paper(figure)} | {_cell(name, column)} | {verdict} | {refined} |"
 
 
 def _table_3() -> str:
@@ -87,12 +100,12 @@ def _success_table(*cases: str) -> str:
     """A column for each case, with the paper's figure in brackets."""
 
     def rows() -> Iterator[Row]:
-        for place, (method, title) in enumerate(ddsg_paper.METHODS.items()):
+        for method, title in ddsg_paper.METHODS.items():
             cells, queries = [], []
             for case in cases:
                 own_run = case.startswith("cifar10") and method == "jacobian/pgd"
                 name, figures = f"{case}-{'jacobian-pgd' if own_run else method}", ddsg_paper.SUCCESS[case]
-                paper = _paper(figures[place] if place < len(figures) else None)
+                paper = _paper(dict(zip(ddsg_paper.REPORTED, figures, strict=True)).get(method))
                 cells.append(_cell(name) + (paper and f" ({paper})"))
                 queries += [record["queries"] / 1000] if (record := _record(name.partition("/")[0])) else []
             ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in sorted(queries)[:: max(1, len(queries) - 1)])

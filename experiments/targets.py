@@ -49,7 +49,7 @@ RECIPES = {
     "tiny_imagenet_resnet34": Recipe(
         "tiny-imagenet",
         lambda data: architectures.imagenet_resnet34(data.split("train").class_names),
-        48_000,
+        12_000,
         128,
         0.0002,
         moved=True,

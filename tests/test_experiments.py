@@ -72,6 +72,6 @@ def test_a_named_experiment_trains_its_target_runs_and_is_kept(tmp_path):
     record = json.loads((tmp_path / "smoke/results/mnist-b-targeted-ddsg.json").read_text())
     assert record["attacked"] == 4
     assert record["target accuracy"] > 0.5
-    assert record["recrafted"].keys() == {"fgsm", "pgd"}
+    assert record["recrafted"].keys() == {"once", "fgsm", "pgd"}
     assert "of 4 broken" in first.stdout
     assert not again.stdout

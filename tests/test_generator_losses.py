@@ -7,7 +7,7 @@ import torch
 
 from feint.generators import losses
 from feint.generators.losses import saturation
-from feint.generators.schedule import Schedule
+from feint.generators.schedule import PRETRAINED, Schedule
 from feint.surrogates.replay_buffer import Samples
 
 LOGITS = torch.tensor([[1.0, 2.0, 5.0]]).log()
@@ -82,3 +82,10 @@ def test_a_long_schedule_takes_larger_batches_and_keeps_to_its_queries():
     short, long = (Schedule.fitted(5000, queries, 1e8, 1e8, 784) for queries in (20_000, 1_000_000))
     assert long.batch > 4 * short.batch
     assert 900_000 < long.epochs * long.steps * long.asked <= 1_000_000
+
+
+def test_a_pretrained_d1_spends_longer_on_the_clean_pool_and_asks_less():
+    means = 5000, 500_000, 100_000, 100_000, 3072
+    usual, pretrained = Schedule.fitted(*means), Schedule.fitted(*means, PRETRAINED)
+    assert (usual.warm_up, pretrained.warm_up) == (20_000, 40_000)
+    assert 0 < pretrained.asked < usual.asked

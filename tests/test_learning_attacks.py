@@ -53,6 +53,26 @@ def test_craft_can_change_how_it_crafts_and_nothing_else():
         feint.craft(result, images, settings={"queue": 5})
 
 
+@pytest.mark.parametrize("bound", [{"eps": "26/255"}, {"norm": "l2", "eps": 1.2}])
+def test_steps_on_d1_finish_what_a_poor_generator_began(bound):
+    toy = Toy()
+    result = audit(toy, attack="ddsg", target="next", settings=SMALL_PLAYERS | {"width": 1}, **bound)
+    (images, labels), asked = toy.images(24, seed=5), toy.count
+    refined, once = (feint.craft(result, images, labels, settings=settings) for settings in ({}, {"steps": 0}))
+    assert toy.count == asked
+    assert np.array_equal(refined, feint.craft(result, images, labels))
+    successes = [(answers(toy, examples) == (labels + 1) % 4).mean() for examples in (refined, once)]
+    assert successes[0] > max(0.7, successes[1])
+
+
+@pytest.mark.parametrize(("attack", "settings"), [("ddsg", {"preset": "cifar10"}), ("advgan", {})])
+def test_the_papers_generators_make_an_example_in_one_pass(attack, settings):
+    toy = Toy()
+    result, images = audit(toy, attack=attack, budget=300, settings=SMALL_PLAYERS | settings), toy.images(4, seed=5)[0]
+    assert np.array_equal(feint.craft(result, images), feint.craft(result, images, settings={"steps": 0}))
+    assert not np.array_equal(feint.craft(result, images), feint.craft(result, images, settings={"steps": 3}))
+
+
 def test_a_run_that_learnt_nothing_cannot_craft():
     toy = Toy()
     with pytest.raises(feint.InputError, match="square learns nothing"):

@@ -53,8 +53,8 @@ class Ddsg(GenerativeAttack):
 
         return Rules(published, match_labels, "adam", paper.generator_rate, paper.d1_rate, 1e-4, 2, 1, refined=False)
 
-    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float) -> Schedule:
+    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, kind: str) -> Schedule:
         if self.preset == "fitted":
-            return super().plan(arena, pool, queries, samples, d1_samples)
+            return super().plan(arena, pool, queries, samples, d1_samples, kind)
         paper = _PRESETS[self.preset]
         return Schedule.published(pool, queries, paper.pretraining, paper.interval)

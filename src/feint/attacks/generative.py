@@ -19,7 +19,7 @@ from feint.generators.game import Game, Rules
 from feint.generators.networks import USUAL_WIDTH, Design, build_critic
 from feint.generators.perturber import Perturber, described_generator, saved_generator
 from feint.generators.prioritised_replay import PrioritisedReplay
-from feint.generators.schedule import Schedule, training_batch
+from feint.generators.schedule import FROM_SCRATCH, PRETRAINED, REPLICA_ANSWERS, Schedule, training_batch
 from feint.store import Store
 from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource, is_pretrained
@@ -27,7 +27,7 @@ from feint.surrogates.cost import multiplications
 from feint.surrogates.heads import HEAD_IMAGES, fit_head
 from feint.surrogates.networks import build_network
 from feint.surrogates.precision import in_mixed_precision
-from feint.surrogates.public import pretrained_for, ready_made, suits_pretraining
+from feint.surrogates.public import pretrained_for, ready_made
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.tensors import load_weights, seeded, weights_of
@@ -37,22 +37,22 @@ from feint.threat import Pixels, Threat
 
 _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 """Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
-_FOR_PHOTOGRAPHS = 2.5
-"""The factor on those where D1 can be pretrained. Such a network is far dearer than a small one."""
 _D1_SHARE = 4 / 7
-_WIDEST, _PLENTY_FOR_A_WIDE_D1 = 96, 16
+_WIDEST = 96
+_PLENTY_FOR_A_CNN, _PLENTY_FOR_A_WIDE_D1 = 2, 16
 _PRETRAINED_PACE, _FINE_TUNING_RATE = 0.4, 0.002
 _CALIBRATION_BATCHES, _HEAD_VALUES = 30, 2**25
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
+_REFINING_STEPS = 50
 _PRIORITIES = ("clean difficulty", "queue difficulty")
 
 
 @dataclass(frozen=True)
 class GenerativeAttack(Attack):
-    """`final` is what makes the examples: the generator, or FGSM or PGD on D1."""
+    """`final` is what makes the examples: the generator and then `steps` on D1, or FGSM or PGD on D1."""
 
     needs = Needs(pool=True, bound=True)
-    crafting_settings = ("final",)
+    crafting_settings = ("final", "steps")
 
     generator: Design = "encoder-decoder"
     width: int | None = None
@@ -63,6 +63,7 @@ class GenerativeAttack(Attack):
     wave: bool = True
     share: float = 1.0
     final: Literal["generator", "fgsm", "pgd"] = "generator"
+    steps: int | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.share <= 1:
@@ -71,8 +72,9 @@ class GenerativeAttack(Attack):
     @abstractmethod
     def rules(self, arena: Arena, mirrored: bool) -> Rules: ...
 
-    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float) -> Schedule:
-        return Schedule.fitted(pool, queries, samples, d1_samples, arena.images[0].size)
+    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, kind: str) -> Schedule:
+        curriculum = PRETRAINED if is_pretrained(kind) and kind != "imagenet" else FROM_SCRATCH
+        return Schedule.fitted(pool, queries, samples, d1_samples, arena.images[0].size, curriculum)
 
     def run(self, arena: Arena) -> None:
         with seeded(arena.rng("players")):
@@ -92,7 +94,8 @@ class GenerativeAttack(Attack):
             Transfer(method=self.final, tries=1).transfer(arena, surrogate)
         elif len(images := arena.unsolved()):
             goals = arena.goals[images]
-            examples = game.perturber(arena.images[images], goals)
+            with seeded(arena.rng("examples")):
+                examples = self._as_set(game.perturber)(arena.images[images], goals, arena.ticker("crafting"))
             fooled = surrogate.all_fooled(examples, goals, arena.threat.targeted)
             arena.record_field("fooled_surrogates", images, fooled.tolist())
             arena.ask(examples, images, "generate")
@@ -107,7 +110,16 @@ class GenerativeAttack(Attack):
         if self.final != "generator":
             return craft_on_learnt(Transfer(method=self.final).crafter, store, threat, batch, device)
         perturber = Perturber.learnt(store, threat, pick_device(device), self.generator, self.share)
-        return perturber(batch.pixels, np.zeros(len(batch.pixels), np.int64) if batch.goals is None else batch.goals)
+        perturber, goals = self._as_set(perturber), batch.goals
+        if goals is None:
+            # One pass needs no labels.
+            d1, count = perturber.surrogate, len(batch.pixels)
+            goals = d1.vote(d1.logits(batch.pixels)) if perturber.steps else np.zeros(count, np.int64)
+        with seeded(np.random.default_rng(0)):
+            return perturber(batch.pixels, goals)
+
+    def _as_set(self, perturber: Perturber) -> Perturber:
+        return perturber if self.steps is None else replace(perturber, steps=self.steps)
 
     def _set_up(self, arena: Arena) -> tuple[Game, dict[str, Any]]:
         """New players, or the saved ones. A higher budget starts a further schedule from where they are."""
@@ -140,24 +152,25 @@ class GenerativeAttack(Attack):
                 _give_classes(arena, d1, clean)
         rules = self.rules(arena, progress["mirrored"])
         if rules.optimiser == "muon" and is_pretrained(kind):
-            rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate)
+            rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate, queue_weight=rules.clean_weight)
             if kind.startswith("timm:"):
                 rules = replace(rules, d1_rate=_FINE_TUNING_RATE, warm_up_rate=_FINE_TUNING_RATE)
         if progress["budget"] != budget:
             schedule = self._schedule(arena, generator, d1, clean, spare(), kind)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
         schedule = Schedule(**progress["schedule"])
-        rules = replace(rules, transferring=rules.refined and not schedule.makes_a_replica(arena.images[0].size))
-        guide = softened(d1) if rules.transferring else frozen(d1)
-        perturber = Perturber(generator, arena.threat, Ensemble([guide], [kind], device), self.share)
+        replica = schedule.makes_a_replica(arena.images[0].size) and not is_pretrained(kind)
+        transferring, steps = rules.refined and not replica, _REFINING_STEPS if rules.refined else 0
+        progress |= {"transferring": transferring, "steps": steps}
+        guide = Ensemble([softened(d1) if transferring else frozen(d1)], [kind], device)
+        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, rules.mirrored, steps)
         replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
         for key, replay in zip(_PRIORITIES, replays, strict=True):
             replay.restore(arrays, key)
         return Game(arena, perturber, d1, critic, replays[0], replays[1], rules, schedule, spare), progress
 
     def _work(self, arena: Arena) -> float:
-        work = self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
-        return work * _FOR_PHOTOGRAPHS if suits_pretraining(arena.images.shape[1:]) else work
+        return self.effort * (_TARGETED_WORK if arena.threat.targeted else _UNTARGETED_WORK)
 
     def _plenty(self, arena: Arena, device: torch.device) -> float:
         """The arithmetic, as a multiple of an untargeted run's default on a CPU."""
@@ -176,12 +189,19 @@ class GenerativeAttack(Attack):
             if network is None:
                 kind, network = "backbone", pretrained_for(arena, "backbone", source)
             if network is None:
-                kind = "wide" if self._plenty(arena, device) >= _PLENTY_FOR_A_WIDE_D1 else "cnn"
+                kind = self._untrained_d1(arena, device)
         if network is None:
             network = build_network(kind, arena.images.shape[1:], arena.classes, source)
             if source and is_pretrained(kind):
                 arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
         return kind, network.to(device).eval()
+
+    def _untrained_d1(self, arena: Arena, device: torch.device) -> str:
+        """When there are more answers than time to learn from them, a cheaper network does better."""
+        if (plenty := self._plenty(arena, device)) >= _PLENTY_FOR_A_WIDE_D1:
+            return "wide"
+        many_answers = arena.budget >= REPLICA_ANSWERS * arena.images[0].size
+        return "smooth" if many_answers and plenty < _PLENTY_FOR_A_CNN else "cnn"
 
     def _schedule(
         self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: ReplayBuffer, queries: int, kind: str
@@ -193,7 +213,7 @@ class GenerativeAttack(Attack):
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
         samples = affordable_samples(work * (1 - _D1_SHARE), own + cost * 2 / 3, device)
         d1_samples = affordable_samples(work * _D1_SHARE, cost, device)
-        schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples)
+        schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples, kind)
         # It knows the classes already, and a small pool would only make it forget them.
         return replace(schedule, warm_up=0) if kind == "imagenet" else schedule
 

@@ -26,6 +26,11 @@ class Ball:
             centres, threat.constraint, threat.radius / threat.constraint.unit if radius is None else radius, mask
         )
 
+    @property
+    def radius_per_value(self) -> Tensor:
+        """How far each value can move when all move alike."""
+        return self.radius / self.measure(self.centres + 1)
+
     def measure(self, points: Tensor) -> Tensor:
         """Each point's distance from its centre, shaped to broadcast."""
         return cast(Tensor, self.constraint.measure(points - self.centres).to(points.dtype))

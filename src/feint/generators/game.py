@@ -17,12 +17,12 @@ from feint.generators.losses import GeneratorLoss, critic_loss, saturation
 from feint.generators.networks import average_statistics
 from feint.generators.perturber import Perturber
 from feint.generators.prioritised_replay import PrioritisedReplay
-from feint.generators.probes import near_boundary
+from feint.generators.probes import Attempts, near_boundary
 from feint.generators.schedule import Schedule
-from feint.surrogates.augment import mirror, shift, warp
+from feint.surrogates.augment import warp
 from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.replay_buffer import Samples
-from feint.surrogates.sharing import across_ranks
+from feint.surrogates.sharing import across_ranks, whole_gradient
 from feint.surrogates.soften import update_average
 from feint.surrogates.tensors import to_pixels
 from feint.surrogates.training import Fit, Optimiser, Trainer, augmented, mean_of, one_cycle
@@ -52,8 +52,6 @@ class Rules:
     refined: bool
     warm_up_rate: float = 0.01
     mirrored: bool = False
-    transferring: bool = False
-    """Whether D1 is too rough a copy to trust in detail. The generator then meets it softened, on shifted images."""
 
 
 @dataclass
@@ -131,13 +129,16 @@ class Game:
             samples = self._varied(self.clean.buffer.aged(ages))
             images, goals = samples.images, self._goals(samples.labels)
             output = maker.forward(images, self.perturber.conditions(goals))
-            examples = self.perturber.bounded(images, output)
+            examples = self.perturber.bounded(self.perturber.ball(images), output)
             verdicts = None
             if loss.realism:
                 both = critic.forward(torch.cat([images[:judged], examples[:judged].detach()]))
                 log["D2 loss"].append(critic.descend(critic_loss(*both.chunk(2)), rules.d2_rate))
                 verdicts = self.critic(examples[:judged])
-            logits = across_ranks(guide, self._view(examples))
+            # D1's gradient comes with the generator's step, and the probes use it again.
+            gradients: list[Tensor] = []
+            (shown := examples.clone()).register_hook(gradients.append)
+            logits = across_ranks(guide, self.perturber.view(shown))
             total = loss(logits, verdicts, examples - images, goals, targeted)
             if schedule.annealed and self.arena.threat.norm == "linf":
                 total = total + _SATURATION_WEIGHT * saturation(output)
@@ -146,8 +147,8 @@ class Game:
             if rules.refined:
                 self.clean.update(ages, functional.softplus(odds + loss.confidence), 0.5)
             if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
-                rows = torch.arange(count, device=images.device) % schedule.batch
-                log["success"].append(self._ask(images[rows], examples.detach()[rows], odds[rows], goals[rows]))
+                attempts = Attempts(images, goals, examples.detach(), odds, whole_gradient(gradients[0]))
+                log["success"].append(self._ask(attempts, count))
             for _ in range(schedule.d1_steps(step)):
                 log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * rate_factor**0.75))
             self.arena.tick(f"epoch {epoch} of {schedule.epochs}")
@@ -164,11 +165,6 @@ class Game:
             samples = replace(samples, images=warp(samples.images))
         return augmented(samples, mirrored=self.rules.mirrored)
 
-    def _view(self, examples: Tensor) -> Tensor:
-        if not self.rules.transferring:
-            return examples
-        return shift(mirror(examples) if self.rules.mirrored else examples)
-
     def _goals(self, labels: Tensor) -> Tensor:
         """Mostly the targets that this audit sets for images of the same class, and otherwise any other class."""
         arena = self.arena
@@ -182,15 +178,16 @@ class Game:
             own, own_goals[picks], (labels + torch.randint_like(labels, 1, arena.classes)) % arena.classes
         )
 
-    def _ask(self, images: Tensor, examples: Tensor, odds: Tensor, goals: Tensor) -> Tensor:
+    def _ask(self, attempts: Attempts, count: int) -> Tensor:
         """Queue the model's answers, and return the share of the unchanged examples that met their goal."""
-        threat = self.arena.threat
-        plain = max(1, int(len(images) * _PLAIN_QUERY_SHARE)) if self.rules.refined else len(images)
-        if plain < len(images):
-            ball, rest = Ball.of(threat, images[plain:]), (part[plain:] for part in (examples, odds, goals))
-            probes = near_boundary(MixedPrecision(self.guide), ball, *rest, targeted=threat.targeted)
-            examples = torch.cat([examples[:plain], probes])
-        pixels, plain_goals = to_pixels(examples), goals[:plain].cpu().numpy()
+        threat, rows = self.arena.threat, torch.arange(count, device=attempts.goals.device) % len(attempts.goals)
+        plain = max(1, int(count * _PLAIN_QUERY_SHARE)) if self.rules.refined else count
+        examples = attempts.examples[rows[:plain]]
+        if plain < count:
+            rest = attempts.rows(rows[plain:])
+            ball, guide = Ball.of(threat, rest.images), MixedPrecision(self.guide)
+            examples = torch.cat([examples, near_boundary(guide, ball, rest, targeted=threat.targeted)])
+        pixels, plain_goals = to_pixels(examples), attempts.goals[rows[:plain]].cpu().numpy()
         answers = self.arena.ask(pixels, stage="learn")
         self.queue.add(pixels, answers)
         return torch.tensor(answers[:plain].meet(plain_goals, threat.targeted).mean())

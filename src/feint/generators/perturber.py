@@ -1,7 +1,9 @@
-"""A generator with its bound: one pass from images to examples."""
+"""A generator with its bound and its surrogate: from images to examples, with no query."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,15 +11,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feint.crafting import Ball
+from feint.crafting import Ball, Objective, descend
+from feint.crafting.loop import SteepestStep
 from feint.crafting.losses import log_odds
 from feint.errors import InputError
 from feint.generators.networks import USUAL_WIDTH, Design, build_generator
 from feint.store import Arrays, Store
 from feint.surrogates import Ensemble
+from feint.surrogates.augment import mirror, shift
+from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.sharing import in_batches
 from feint.surrogates.tensors import load_weights, to_levels, to_tensor, weights_of
 from feint.threat import Ints, Pixels, Threat
+
+_FIRST_STEP, _LAST_STEP, _MOMENTUM = 0.5, 0.1, 0.8
+_NOISE = 0.4
+"""In bounds."""
+_CLEARLY_FOOLED = 1
+"""In log-odds."""
 
 
 @dataclass(frozen=True)
@@ -28,33 +39,56 @@ class Perturber:
     threat: Threat
     surrogate: Ensemble
     share: float = 1
+    transferring: bool = False
+    """Whether the surrogate is too rough a copy to trust in detail. It is then met softened, on shifted images."""
+    mirrored: bool = False
+    steps: int = 0
+    """Of gradient descent on the surrogate, after the generator's pass."""
 
     def conditions(self, goals: Tensor) -> Tensor:
         return goals if self.threat.targeted else torch.zeros_like(goals)
 
-    def bounded(self, images: Tensor, output: Tensor) -> Tensor:
-        """The generator's raw output as examples inside the bound."""
+    def ball(self, images: Tensor) -> Ball:
         ball = Ball.of(self.threat, images)
-        if self.threat.norm == "linf":
-            # Spanning only what a pixel can reach leaves no output without a gradient, as clipping would.
-            low, high = (images - ball.radius).clamp_min(0), (images + ball.radius).clamp_max(1)
-            points = low + (high - low) * torch.sigmoid(2 * output)
-        else:
-            points = images + output * (2 * ball.radius / math.sqrt(images[0].numel()))
-        if self.share < 1:
-            points = torch.where(self._salient(images, ball.mask), points, images)
-        return points if self.threat.norm == "linf" and ball.mask is None else ball.project(points)
+        return ball if self.share == 1 else replace(ball, mask=ball.masked(self._salient(images, ball.mask)))
 
-    def __call__(self, pixels: Pixels, goals: Ints) -> Pixels:
+    def bounded(self, ball: Ball, output: Tensor) -> Tensor:
+        """The generator's raw output as examples inside the bound."""
+        images = ball.centres
+        if self.threat.norm != "linf":
+            return ball.project(images + output * (2 * ball.radius / math.sqrt(images[0].numel())))
+        # Spanning only what a pixel can reach leaves no output without a gradient, as clipping would.
+        low, high = (images - ball.radius).clamp_min(0), (images + ball.radius).clamp_max(1)
+        points = low + (high - low) * torch.sigmoid(2 * output)
+        return points if ball.mask is None else ball.project(points)
+
+    def view(self, examples: Tensor) -> Tensor:
+        if not self.transferring:
+            return examples
+        return shift(mirror(examples) if self.mirrored else examples)
+
+    def __call__(self, pixels: Pixels, goals: Ints, tick: Callable[[], None] = lambda: None) -> Pixels:
         device = self.surrogate.device
 
         @torch.no_grad()
         def part(rows: slice) -> Pixels:
-            images = to_tensor(pixels[rows], device)
-            output = self.generator(images, self.conditions(torch.tensor(goals[rows], device=device)))
-            return self.threat.snap(pixels[rows], to_levels(self.bounded(images, output)))
+            ball, wanted = self.ball(to_tensor(pixels[rows], device)), torch.tensor(goals[rows], device=device)
+            examples = self.bounded(ball, self.generator(ball.centres, self.conditions(wanted)))
+            return self.threat.snap(pixels[rows], to_levels(self._refined(ball, examples, wanted, tick)))
 
         return np.concatenate(in_batches(part, len(pixels), pixels.shape[1:], device))
+
+    def _refined(self, ball: Ball, examples: Tensor, goals: Tensor, tick: Callable[[], None]) -> Tensor:
+        surrogate = replace(self.surrogate, members=list(map(MixedPrecision, self.surrogate.members)))
+        view = self.view if self.transferring else partial(_noisy, ball)
+        objective = Objective(surrogate, goals, self.threat.targeted, view=view)
+        step = SteepestStep(ball, np.linspace(_FIRST_STEP, _LAST_STEP, self.steps).item, _MOMENTUM)
+        refined = descend(examples, objective.gradient, step, ball.project, self.steps, tick)
+        if self.threat.targeted or not self.transferring or not self.steps:
+            return refined
+        # The model has been asked about the generator's changes, such as a wave, and a rough copy would undo them.
+        works = log_odds(surrogate.members[0](examples), goals, targeted=False) < -_CLEARLY_FOOLED
+        return examples.where(works[:, None, None, None], refined)
 
     @torch.enable_grad()
     def _salient(self, images: Tensor, mask: Tensor | None) -> Tensor:
@@ -73,7 +107,15 @@ class Perturber:
     def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> Perturber:
         if (saved := store.load("generator")) is None:
             raise InputError("this run stopped before it had trained a generator")
-        return cls(saved_generator(design, *saved).to(device), threat, Ensemble.learnt(store, device), share)
+        transferring, mirrored = (saved[1].get(fact, False) for fact in ("transferring", "mirrored"))
+        surrogate = Ensemble.learnt(store, device, to_craft=transferring)
+        generator = saved_generator(design, *saved).to(device)
+        return cls(generator, threat, surrogate, share, transferring, mirrored, saved[1].get("steps", 0))
+
+
+def _noisy(ball: Ball, points: Tensor) -> Tensor:
+    """Gradients at nearby points leave out the flaws that are the surrogate's alone."""
+    return points + _NOISE * ball.radius_per_value * torch.randn_like(points)
 
 
 def described_generator(design: Design, facts: dict[str, Any]) -> nn.Module:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from feint.surrogates.training import BATCH, one_cycle
 
@@ -10,11 +11,23 @@ _MOST_QUERY_REUSE = 2
 _LEAST_SAMPLES = 7680
 _LEAST_BATCH, _BATCH_VALUES = 8, 2**18
 _MOST_D1_STEPS = 3
-_D1_PASSES = 1.5
 _SHORT_SCHEDULE, _LONG_SCHEDULE = 500, 5000
 """In steps."""
 _MOST_BATCH_GROWTH = 8
-_REPLICA_ANSWERS = 100
+REPLICA_ANSWERS = 100
+
+
+class Curriculum(NamedTuple):
+    """D1 begins with `pool_passes` over the pool, in at most `pool_share` of its samples."""
+
+    pool_passes: int
+    pool_share: float
+    samples_per_query: float
+
+
+FROM_SCRATCH = Curriculum(4, 1 / 3, 1.5)
+PRETRAINED = Curriculum(8, 0.6, 2.4)
+"""Such a D1 is dear, and gains more from knowing the clean pool well than from answers near the boundary."""
 
 
 def training_batch(samples: float, values: int) -> int:
@@ -46,17 +59,25 @@ class Schedule:
     batch: int = BATCH
 
     @classmethod
-    def fitted(cls, pool: int, queries: int, samples: float, d1_samples: float, values: int) -> Schedule:
+    def fitted(
+        cls,
+        pool: int,
+        queries: int,
+        samples: float,
+        d1_samples: float,
+        values: int,
+        curriculum: Curriculum = FROM_SCRATCH,
+    ) -> Schedule:
         """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
         samples = min(samples, deserved_samples(pool, queries))
         batch = training_batch(samples, values)
         batches = max(1, int(samples) // batch)
         epochs = min(_EPOCHS, batches)
         steps = batches // epochs
-        warm_up = int(min(max(4 * pool, min(2000, 50 * pool)), d1_samples / 3))
+        warm_up = int(min(max(curriculum.pool_passes * pool, min(2000, 50 * pool)), curriculum.pool_share * d1_samples))
         d1_share = min(_MOST_D1_STEPS, (d1_samples - warm_up) / (batches * batch))
         # An answer that D1 has no time to learn from is not worth its query.
-        asked = min(math.ceil(d1_share * batch / _D1_PASSES), max(1, queries // (epochs * steps)))
+        asked = min(math.ceil(d1_share * batch / curriculum.samples_per_query), max(1, queries // (epochs * steps)))
         return cls(
             epochs, steps, 0, 1, asked, warm_up, min(d1_share, max(1, 4 * asked / batch)), annealed=True, batch=batch
         )
@@ -74,7 +95,7 @@ class Schedule:
 
     def makes_a_replica(self, values: int) -> bool:
         """Whether D1 gets answers enough, for images of so many `values`, to learn the model's own quirks."""
-        return self.epochs * self.steps * self.asked >= _REPLICA_ANSWERS * values
+        return self.epochs * self.steps * self.asked >= REPLICA_ANSWERS * values
 
     def d1_steps(self, step: int) -> int:
         return int((step + 1) * self.d1_share) - int(step * self.d1_share)

@@ -40,8 +40,7 @@ def replicated(network: nn.Module) -> nn.Module:
 def across_ranks(network: nn.Module, *inputs: Tensor) -> Tensor:
     """Each rank runs its own rows of a batch that all hold. All get the whole output, with gradients for their rows."""
     size, count = len(inputs[0]), ranks.count()
-    # Batch norm needs two rows.
-    if count == 1 or size < 2 * count:
+    if not _is_shared(size):
         return network(*inputs).float()  # type: ignore[no-any-return]
     first, last = (size * rank // count for rank in (ranks.rank(), ranks.rank() + 1))
     with ranks.meeting():
@@ -53,3 +52,17 @@ def across_ranks(network: nn.Module, *inputs: Tensor) -> Tensor:
         # The loss is already a mean over all rows, so the ranks' gradients should add up.
         own.register_hook(lambda gradient: gradient * count)
     return torch.cat([whole[:first], own, whole[last:]])
+
+
+def whole_gradient(gradient: Tensor) -> Tensor:
+    """The gradient of a frozen network's inputs in `across_ranks`, where each rank got that of its own rows alone."""
+    if _is_shared(len(gradient)):
+        gradient = gradient.contiguous()
+        with ranks.meeting():
+            distributed.all_reduce(gradient)
+    return gradient
+
+
+def _is_shared(rows: int) -> bool:
+    """Batch norm needs two rows."""
+    return 1 < ranks.count() <= rows // 2
