@@ -74,21 +74,24 @@ class Perturber:
         def part(rows: slice) -> Pixels:
             ball, wanted = self.ball(to_tensor(pixels[rows], device)), torch.tensor(goals[rows], device=device)
             examples = self.bounded(ball, self.generator(ball.centres, self.conditions(wanted)))
-            return self.threat.snap(pixels[rows], to_levels(self._refined(ball, examples, wanted, tick)))
+            if self.steps and (weak := self._worth_refining(examples, wanted)).any():
+                examples[weak] = self._refined(self.ball(ball.centres[weak]), examples[weak], wanted[weak], tick)
+            return self.threat.snap(pixels[rows], to_levels(examples))
 
         return np.concatenate(in_batches(part, len(pixels), pixels.shape[1:], device))
+
+    def _worth_refining(self, examples: Tensor, goals: Tensor) -> Tensor:
+        if self.threat.targeted or not self.transferring:
+            return torch.ones_like(goals, dtype=torch.bool)
+        # The model has been asked about the generator's changes, such as a wave, and a rough copy would undo them.
+        return log_odds(self.surrogate.members[0](examples), goals, targeted=False) > -_CLEARLY_FOOLED
 
     def _refined(self, ball: Ball, examples: Tensor, goals: Tensor, tick: Callable[[], None]) -> Tensor:
         surrogate = replace(self.surrogate, members=list(map(MixedPrecision, self.surrogate.members)))
         view = self.view if self.transferring else partial(_noisy, ball)
         objective = Objective(surrogate, goals, self.threat.targeted, view=view)
         step = SteepestStep(ball, np.linspace(_FIRST_STEP, _LAST_STEP, self.steps).item, _MOMENTUM)
-        refined = descend(examples, objective.gradient, step, ball.project, self.steps, tick)
-        if self.threat.targeted or not self.transferring or not self.steps:
-            return refined
-        # The model has been asked about the generator's changes, such as a wave, and a rough copy would undo them.
-        works = log_odds(surrogate.members[0](examples), goals, targeted=False) < -_CLEARLY_FOOLED
-        return examples.where(works[:, None, None, None], refined)
+        return descend(examples, objective.gradient, step, ball.project, self.steps, tick)
 
     @torch.enable_grad()
     def _salient(self, images: Tensor, mask: Tensor | None) -> Tensor:
