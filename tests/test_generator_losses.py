@@ -6,8 +6,9 @@ import pytest
 import torch
 
 from feint.generators import losses
+from feint.generators.curriculum import FROM_SCRATCH, PRETRAINED, curriculum_for
 from feint.generators.losses import saturation
-from feint.generators.schedule import PRETRAINED, Schedule
+from feint.generators.schedule import Schedule
 from feint.surrogates.replay_buffer import Samples
 
 LOGITS = torch.tensor([[1.0, 2.0, 5.0]]).log()
@@ -68,7 +69,7 @@ def test_the_published_schedule_asks_every_interval_after_pretraining():
 
 
 def test_only_many_answers_for_each_value_make_d1_a_replica():
-    few, many = (Schedule.fitted(5000, queries, 1e6, 1e6, 784) for queries in (20_000, 300_000))
+    few, many = (Schedule.fitted(5000, queries, 1e6, 1e6, 784, FROM_SCRATCH) for queries in (20_000, 300_000))
     assert not few.makes_a_replica(784)
     assert many.makes_a_replica(784)
     assert not many.makes_a_replica(3 * 224 * 224)
@@ -79,13 +80,17 @@ def test_saturation_counts_only_what_lies_beyond_two():
 
 
 def test_a_long_schedule_takes_larger_batches_and_keeps_to_its_queries():
-    short, long = (Schedule.fitted(5000, queries, 1e8, 1e8, 784) for queries in (20_000, 1_000_000))
+    short, long = (Schedule.fitted(5000, queries, 1e8, 1e8, 784, FROM_SCRATCH) for queries in (20_000, 1_000_000))
     assert long.batch > 4 * short.batch
     assert 900_000 < long.epochs * long.steps * long.asked <= 1_000_000
 
 
 def test_a_pretrained_d1_spends_longer_on_the_clean_pool_and_asks_less():
     means = 5000, 500_000, 100_000, 100_000, 3072
-    usual, pretrained = Schedule.fitted(*means), Schedule.fitted(*means, PRETRAINED)
+    usual, pretrained = Schedule.fitted(*means, FROM_SCRATCH), Schedule.fitted(*means, PRETRAINED)
     assert (usual.warm_up, pretrained.warm_up) == (20_000, 40_000)
     assert 0 < pretrained.asked < usual.asked
+
+
+def test_a_d1_that_knows_the_classes_skips_the_clean_pool():
+    assert Schedule.fitted(50, 5000, 10_000, 10_000, 3072, curriculum_for("imagenet")).warm_up == 0

@@ -215,6 +215,15 @@ def test_the_result_says_when_pretrained_weights_were_out_of_reach():
     assert result.data["attacker"]["unavailable"] == ["timm/resnet18.a1_in1k"]
 
 
+def test_dast_starts_a_pretrained_substitute_from_the_backbone(tmp_path):
+    save_backbone(tmp_path / "weights", "resnet18", 0)
+    toy, settings = Toy((3, 32, 32)), {"architecture": "backbone", "steps": 1, "tries": 1}
+    with pytest.raises(feint.InputError, match="out of reach"):
+        audit(toy, 2, attack="dast", budget=8, settings=settings)
+    result = audit(toy, 2, attack="dast", budget=8, settings=settings | {"backbone": str(tmp_path / "weights")})
+    assert result.data["attacker"]["pretrained"] == [str(tmp_path / "weights")]
+
+
 def save_backbone(folder, name, seed):
     import safetensors.torch
     import timm

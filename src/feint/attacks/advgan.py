@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from feint.arena import Arena
 from feint.attacks.generative import GenerativeAttack
+from feint.generators.curriculum import Curriculum
 from feint.generators.game import Rules
 from feint.generators.losses import GeneratorLoss
 from feint.generators.networks import Design
@@ -22,9 +23,20 @@ class AdvGan(GenerativeAttack):
     realism: float = 0.1
     length: float = 0.1
 
-    def rules(self, arena: Arena, mirrored: bool) -> Rules:
+    def rules(self, arena: Arena, curriculum: Curriculum) -> Rules:
         values = arena.images[0].size if arena.threat.norm == "linf" else 1
         allowed = 0.7 * arena.threat.radius / WHITE * values**0.5
         loss = GeneratorLoss(realism=self.realism, hinge=1, length=self.length, allowed_length=allowed)
         fit = match_labels if arena.clean.scores is None else match_probabilities
-        return Rules(lambda _: loss, fit, "muon", 0.045, 0.012, 1e-4, 1, 1, refined=False)
+        return Rules(
+            lambda _: loss,
+            fit,
+            "muon",
+            0.045,
+            curriculum.rate,
+            1e-4,
+            1,
+            1,
+            refined=False,
+            warm_up_rate=curriculum.warm_up_rate,
+        )

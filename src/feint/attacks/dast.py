@@ -15,6 +15,8 @@ from feint.generators.losses import exploration, imitation
 from feint.generators.networks import NOISE, ImageMaker
 from feint.generators.schedule import training_batch
 from feint.surrogates import Ensemble, ReplayBuffer
+from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource
+from feint.surrogates.public import named_network
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.tensors import load_weights, seeded, to_pixels, weights_of
 from feint.surrogates.training import Trainer, mean_of
@@ -30,6 +32,7 @@ class Dast(CraftingAttack):
     name = "dast"
 
     architecture: str = "a"
+    backbone: str = IMAGENET_WEIGHTS
     beta: float = 1.0
     replay: int = 2
 
@@ -39,8 +42,10 @@ class Dast(CraftingAttack):
         buffer.restore(arena.store, "answers")
         with seeded(arena.rng("players")):
             maker = ImageMaker(shape, arena.classes).to(device)
-            new = Ensemble.build([self.architecture], shape, arena.classes, device)
-        ensemble, progress = Ensemble.load(arena.store, device) or (new, {"rounds": 0})
+            ensemble, progress = Ensemble.load(arena.store, device) or (
+                self._new_substitute(arena, device),
+                {"rounds": 0},
+            )
         if saved := arena.store.load("image-maker"):
             load_weights(maker, saved[0])
 
@@ -58,6 +63,10 @@ class Dast(CraftingAttack):
         numbers = range(progress["rounds"], progress["rounds"] + 2 * _ROUNDS)
         train_in_rounds(arena, "substitute", numbers, ensemble, play, save)
         self.transfer(arena, ensemble)
+
+    def _new_substitute(self, arena: Arena, device: torch.device) -> Ensemble:
+        network = named_network(arena, self.architecture, WeightSource.named(self.backbone, arena.offline))
+        return Ensemble([network], [self.architecture], device)
 
     def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer) -> float:
         inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute), []

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from feint.arena import Arena
 from feint.attacks.generative import GenerativeAttack
+from feint.generators.curriculum import Curriculum
 from feint.generators.game import Rules
 from feint.generators.losses import GeneratorLoss
 from feint.generators.schedule import Schedule
@@ -39,13 +40,24 @@ class Ddsg(GenerativeAttack):
     realism: float | None = None
     confidence: float = 10.0
 
-    def rules(self, arena: Arena, mirrored: bool) -> Rules:
+    def rules(self, arena: Arena, curriculum: Curriculum) -> Rules:
         if self.preset == "fitted":
             realism = 0.01 if self.realism is None else self.realism
             # The paper's 1 / CE pulls hardest on examples that already work.
             loss = GeneratorLoss(realism=realism, margin=1, hinge=1, confidence=self.confidence)
             fit = MatchLogits.for_answers(arena.clean) or match_labels
-            return Rules(lambda _: loss, fit, "muon", 0.045, 0.012, 1e-4, 1, 4, refined=True, mirrored=mirrored)
+            return Rules(
+                lambda _: loss,
+                fit,
+                "muon",
+                0.045,
+                curriculum.rate,
+                1e-4,
+                1,
+                curriculum.queue_weight,
+                refined=True,
+                warm_up_rate=curriculum.warm_up_rate,
+            )
         paper, realism = _PRESETS[self.preset], 1 if self.realism is None else self.realism
 
         def published(epoch: int) -> GeneratorLoss:
@@ -53,8 +65,10 @@ class Ddsg(GenerativeAttack):
 
         return Rules(published, match_labels, "adam", paper.generator_rate, paper.d1_rate, 1e-4, 2, 1, refined=False)
 
-    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, kind: str) -> Schedule:
+    def plan(
+        self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, curriculum: Curriculum
+    ) -> Schedule:
         if self.preset == "fitted":
-            return super().plan(arena, pool, queries, samples, d1_samples, kind)
+            return super().plan(arena, pool, queries, samples, d1_samples, curriculum)
         paper = _PRESETS[self.preset]
         return Schedule.published(pool, queries, paper.pretraining, paper.interval)

@@ -15,23 +15,22 @@ from feint.attacks.checkpointed import train_in_rounds
 from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
+from feint.generators.curriculum import Curriculum, curriculum_for
+from feint.generators.d1 import choose_d1, give_classes
 from feint.generators.game import Game, Rules
 from feint.generators.networks import USUAL_WIDTH, Design, build_critic
 from feint.generators.perturber import Perturber, described_generator, saved_generator
 from feint.generators.prioritised_replay import PrioritisedReplay
-from feint.generators.schedule import FROM_SCRATCH, PRETRAINED, REPLICA_ANSWERS, Schedule, training_batch
+from feint.generators.schedule import Schedule
 from feint.store import Store
 from feint.surrogates import Ensemble, ReplayBuffer
 from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource, is_pretrained
 from feint.surrogates.cost import multiplications
-from feint.surrogates.heads import HEAD_IMAGES, fit_head
-from feint.surrogates.networks import build_network
-from feint.surrogates.precision import in_mixed_precision
-from feint.surrogates.public import pretrained_for, ready_made
+from feint.surrogates.public import named_network
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.soften import frozen, softened
 from feint.surrogates.tensors import load_weights, seeded, weights_of
-from feint.surrogates.training import MatchLogits, affordable_samples, device_factor
+from feint.surrogates.training import affordable_samples, device_factor
 from feint.surrogates.training_set import add_pool_images, ignores_mirroring
 from feint.threat import Pixels, Threat
 
@@ -39,9 +38,6 @@ _UNTARGETED_WORK, _TARGETED_WORK = 14e12, 42e12
 """Multiplications at an effort of 1. A targeted generator has a separate task for each class."""
 _D1_SHARE = 4 / 7
 _WIDEST = 96
-_PLENTY_FOR_A_CNN, _PLENTY_FOR_A_WIDE_D1 = 2, 16
-_PRETRAINED_PACE, _FINE_TUNING_RATE = 0.4, 0.002
-_CALIBRATION_BATCHES, _HEAD_VALUES = 30, 2**25
 _LEAST_WAVE_QUERIES, _MOST_WAVE_QUERIES = 200, 6000
 _REFINING_STEPS = 50
 _PRIORITIES = ("clean difficulty", "queue difficulty")
@@ -70,10 +66,11 @@ class GenerativeAttack(Attack):
             raise InputError("the setting share is above 0 and at most 1")
 
     @abstractmethod
-    def rules(self, arena: Arena, mirrored: bool) -> Rules: ...
+    def rules(self, arena: Arena, curriculum: Curriculum) -> Rules: ...
 
-    def plan(self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, kind: str) -> Schedule:
-        curriculum = PRETRAINED if is_pretrained(kind) and kind != "imagenet" else FROM_SCRATCH
+    def plan(
+        self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, curriculum: Curriculum
+    ) -> Schedule:
         return Schedule.fitted(pool, queries, samples, d1_samples, arena.images[0].size, curriculum)
 
     def run(self, arena: Arena) -> None:
@@ -141,29 +138,27 @@ class GenerativeAttack(Attack):
             queue.restore(arena.store, "queue")
         else:
             kind, d1 = self._new_d1(arena, device)
+            d1.to(device).eval()
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["width"] = self.width or self._affordable_width(arena, device)
-            progress["excitation"] = self.rules(arena, mirrored=False).refined
+            progress["excitation"] = self.rules(arena, curriculum_for(kind)).refined
             generator = described_generator(self.generator, progress).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
             add_pool_images(arena, clean, 0, wanted, arena.remaining // 2)
             if kind.startswith("timm:") and len(clean):
-                _give_classes(arena, d1, clean)
-        rules = self.rules(arena, progress["mirrored"])
-        if rules.optimiser == "muon" and is_pretrained(kind):
-            rules = replace(rules, d1_rate=_PRETRAINED_PACE * rules.d1_rate, queue_weight=rules.clean_weight)
-            if kind.startswith("timm:"):
-                rules = replace(rules, d1_rate=_FINE_TUNING_RATE, warm_up_rate=_FINE_TUNING_RATE)
+                give_classes(arena, d1, clean)
+        curriculum = curriculum_for(kind)
+        rules = self.rules(arena, curriculum)
         if progress["budget"] != budget:
-            schedule = self._schedule(arena, generator, d1, clean, spare(), kind)
+            schedule = self._schedule(arena, generator, d1, clean, spare(), curriculum)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
         schedule = Schedule(**progress["schedule"])
         replica = schedule.makes_a_replica(arena.images[0].size) and not is_pretrained(kind)
         transferring, steps = rules.refined and not replica, _REFINING_STEPS if rules.refined else 0
         progress |= {"transferring": transferring, "steps": steps}
         guide = Ensemble([softened(d1) if transferring else frozen(d1)], [kind], device)
-        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, rules.mirrored, steps)
+        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, progress["mirrored"], steps)
         replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
         for key, replay in zip(_PRIORITIES, replays, strict=True):
             replay.restore(arrays, key)
@@ -183,28 +178,18 @@ class GenerativeAttack(Attack):
 
     def _new_d1(self, arena: Arena, device: torch.device) -> tuple[str, nn.Module]:
         source = WeightSource.named(self.backbone, arena.offline)
-        kind, network = self.d1, None
-        if kind == "auto":
-            kind, network = "imagenet", ready_made(arena, source, device)
-            if network is None:
-                kind, network = "backbone", pretrained_for(arena, "backbone", source)
-            if network is None:
-                kind = self._untrained_d1(arena, device)
-        if network is None:
-            network = build_network(kind, arena.images.shape[1:], arena.classes, source)
-            if source and is_pretrained(kind):
-                arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
-        return kind, network.to(device).eval()
-
-    def _untrained_d1(self, arena: Arena, device: torch.device) -> str:
-        """When there are more answers than time to learn from them, a cheaper network does better."""
-        if (plenty := self._plenty(arena, device)) >= _PLENTY_FOR_A_WIDE_D1:
-            return "wide"
-        many_answers = arena.budget >= REPLICA_ANSWERS * arena.images[0].size
-        return "smooth" if many_answers and plenty < _PLENTY_FOR_A_CNN else "cnn"
+        if self.d1 == "auto":
+            return choose_d1(arena, source, self._plenty(arena, device), device)
+        return self.d1, named_network(arena, self.d1, source)
 
     def _schedule(
-        self, arena: Arena, generator: nn.Module, d1: nn.Module, clean: ReplayBuffer, queries: int, kind: str
+        self,
+        arena: Arena,
+        generator: nn.Module,
+        d1: nn.Module,
+        clean: ReplayBuffer,
+        queries: int,
+        curriculum: Curriculum,
     ) -> Schedule:
         shape, device = arena.images.shape[1:], clean.device
         own = multiplications(generator, shape, device, torch.zeros(1, dtype=torch.int64, device=device))
@@ -213,9 +198,7 @@ class GenerativeAttack(Attack):
         # The generator's gradient passes through D1, which saves D1 the gradient of its weights.
         samples = affordable_samples(work * (1 - _D1_SHARE), own + cost * 2 / 3, device)
         d1_samples = affordable_samples(work * _D1_SHARE, cost, device)
-        schedule = self.plan(arena, max(1, len(clean)), queries, samples, d1_samples, kind)
-        # It knows the classes already, and a small pool would only make it forget them.
-        return replace(schedule, warm_up=0) if kind == "imagenet" else schedule
+        return self.plan(arena, max(1, len(clean)), queries, samples, d1_samples, curriculum)
 
     def _save(self, arena: Arena, game: Game, progress: dict[str, Any]) -> None:
         """The generator's file goes last, since it says which epoch is done."""
@@ -228,15 +211,3 @@ class GenerativeAttack(Attack):
         game.perturber.save(arena.store, others, progress)
         # A resumed run has only the saved D1, so an unbroken one carries on from that too.
         game.d1.load_state_dict(game.guide.state_dict())
-
-
-@torch.no_grad()
-def _give_classes(arena: Arena, d1: nn.Module, clean: ReplayBuffer) -> None:
-    """Fit a pretrained network's batch statistics and then its head. A random head's gradients would wreck it."""
-    values, tick = arena.images[0].size, arena.ticker("fitting D1's head")
-    d1.train()
-    for _ in range(_CALIBRATION_BATCHES):
-        in_mixed_precision(d1, clean.sample(training_batch(0, values)).images)
-        tick()
-    count = min(len(clean), 10 * HEAD_IMAGES, max(HEAD_IMAGES, _HEAD_VALUES // values))
-    fit_head(d1.eval(), clean.latest(count), MatchLogits.for_answers(arena.clean), tick)

@@ -51,7 +51,6 @@ class Rules:
     queue_weight: float
     refined: bool
     warm_up_rate: float = 0.01
-    mirrored: bool = False
 
 
 @dataclass
@@ -147,7 +146,7 @@ class Game:
             if rules.refined:
                 self.clean.update(ages, functional.softplus(odds + loss.confidence), 0.5)
             if schedule.asks_in(epoch) and (count := min(schedule.asked, self.spare())):
-                attempts = Attempts(images, goals, examples.detach(), odds, whole_gradient(gradients[0]))
+                attempts = Attempts(images, goals, examples.detach(), odds, gradients[0])
                 log["success"].append(self._ask(attempts, count))
             for _ in range(schedule.d1_steps(step)):
                 log["D1 loss"].append(self._train_d1(d1, rules.d1_rate * rate_factor**0.75))
@@ -163,7 +162,7 @@ class Game:
             return samples
         if samples.images.shape[1] == 1:
             samples = replace(samples, images=warp(samples.images))
-        return augmented(samples, mirrored=self.rules.mirrored)
+        return augmented(samples, mirrored=self.perturber.mirrored)
 
     def _goals(self, labels: Tensor) -> Tensor:
         """Mostly the targets that this audit sets for images of the same class, and otherwise any other class."""
@@ -184,7 +183,7 @@ class Game:
         plain = max(1, int(count * _PLAIN_QUERY_SHARE)) if self.rules.refined else count
         examples = attempts.examples[rows[:plain]]
         if plain < count:
-            rest = attempts.rows(rows[plain:])
+            rest = attempts._replace(gradient=whole_gradient(attempts.gradient)).rows(rows[plain:])
             ball, guide = Ball.of(threat, rest.images), MixedPrecision(self.guide)
             examples = torch.cat([examples, near_boundary(guide, ball, rest, targeted=threat.targeted)])
         pixels, plain_goals = to_pixels(examples), attempts.goals[rows[:plain]].cpu().numpy()

@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
+from feint.generators.curriculum import Curriculum
 from feint.surrogates.training import BATCH, one_cycle
 
 _EPOCHS = 30
@@ -15,19 +15,6 @@ _SHORT_SCHEDULE, _LONG_SCHEDULE = 500, 5000
 """In steps."""
 _MOST_BATCH_GROWTH = 8
 REPLICA_ANSWERS = 100
-
-
-class Curriculum(NamedTuple):
-    """D1 begins with `pool_passes` over the pool, in at most `pool_share` of its samples."""
-
-    pool_passes: int
-    pool_share: float
-    samples_per_query: float
-
-
-FROM_SCRATCH = Curriculum(4, 1 / 3, 1.5)
-PRETRAINED = Curriculum(8, 0.6, 2.4)
-"""Such a D1 is dear, and gains more from knowing the clean pool well than from answers near the boundary."""
 
 
 def training_batch(samples: float, values: int) -> int:
@@ -66,7 +53,7 @@ class Schedule:
         samples: float,
         d1_samples: float,
         values: int,
-        curriculum: Curriculum = FROM_SCRATCH,
+        curriculum: Curriculum,
     ) -> Schedule:
         """Spread `queries` evenly over as much training as they deserve, up to `samples` and `d1_samples`."""
         samples = min(samples, deserved_samples(pool, queries))

@@ -9,7 +9,7 @@ from torch import nn
 
 from feint.arena import Arena
 from feint.errors import InputError
-from feint.surrogates.backbones import IMAGENET_CLASSES, WeightSource, WeightsUnavailableError
+from feint.surrogates.backbones import IMAGENET_CLASSES, WeightSource, WeightsUnavailableError, is_pretrained
 from feint.surrogates.ensemble import Ensemble
 from feint.surrogates.networks import build_network
 
@@ -116,6 +116,14 @@ def suits_pretraining(shape: tuple[int, ...]) -> bool:
 def shares_classes(arena: Arena, network: nn.Module, device: torch.device) -> bool:
     guesses = Ensemble([network], [""], device).logits(arena.images[:32])[0].argmax(1).numpy()
     return bool((guesses == arena.clean.labels[:32]).mean() > _SAME_CLASSES)
+
+
+def named_network(arena: Arena, kind: str, source: WeightSource | None) -> nn.Module:
+    """A kind that the user chose, so weights that are out of reach are an error."""
+    network = build_network(kind, arena.images.shape[1:], arena.classes, source)
+    if source and is_pretrained(kind):
+        arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
+    return network
 
 
 def pretrained_for(arena: Arena, kind: str, source: WeightSource | None) -> nn.Module | None:

@@ -1,0 +1,27 @@
+"""Which of a generator's examples are refined on D1."""
+
+import numpy as np
+import pytest
+import torch
+from toys import Toy
+
+from feint.generators.perturber import Perturber
+from feint.surrogates import Ensemble
+from feint.threat import Threat
+
+
+class Still(torch.nn.Module):
+    """A generator that changes nothing."""
+
+    def forward(self, images, _classes):
+        return torch.zeros_like(images)
+
+
+@pytest.mark.parametrize(("rough", "expected"), [(True, [True, False] * 4), (False, [True] * 8)])
+def test_an_example_that_already_fools_a_rough_d1_is_left_as_it_is(rough, expected):
+    toy = Toy()
+    pixels, labels = toy.images(8)
+    pixels, labels[1::2] = pixels.transpose(0, 3, 1, 2), (labels[1::2] + 1) % 4
+    d1 = Ensemble([toy.twin()], ["twin"], torch.device("cpu"))
+    examples = Perturber(Still(), Threat("l2", 1.2), d1, transferring=rough, steps=3)(pixels, labels)
+    assert np.any(examples != pixels, axis=(1, 2, 3)).tolist() == expected
