@@ -112,17 +112,22 @@ def _table_6() -> Iterator[Experiment]:
     for attack, eps, each in (("bandits", 1.99, 2771), ("boundary", "min", 13_630), ("opt", "min", 12_925)):
         options = {"norm": "l2", "eps": eps, "attack": attack}
         yield Experiment(f"mnist-d-{attack}", "mnist_d", Scaled(200, 200 * 500, 1000 * each), options)
-    queries, effort = Scaled(100, 200 * 1431, 1000 * 1431), _EFFORT._replace(full=5.0)
-    yield replace(_trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", queries, effort=effort), recrafts=_OTHER_ENDINGS)
+    # The paper's count of queries is a mean over the images, so the generator is given enough of them to share it.
+    images, effort = Scaled(4, 1000, 1000), Scaled(_EFFORT.smoke, 2.5, 5.0)
+    d1 = Scaled("smooth", "smooth", "auto")
+    ddsg = _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 1_431_000, 1_431_000), effort=effort, d1=d1)
+    yield replace(ddsg, images=images, recrafts=_ONCE)
     yield _auto("mnist-d", "mnist_d", threat, 100)
-    yield _white_box("mnist-d", "mnist_d", threat)
+    yield replace(_white_box("mnist-d", "mnist_d", threat), images=images)
 
 
 def _table_8() -> Iterator[Experiment]:
     threat, target = {"norm": "l2", "eps": 4.6}, "tiny_imagenet_resnet34"
     for depth in (18, 50):
         name, d1 = f"tiny-imagenet-resnet{depth}", f"timm:resnet{depth}.a1_in1k"
-        ddsg = _trained(name, target, threat, "ddsg", Scaled(40, 20_000, 50_000), d1=d1)
+        ddsg = _trained(
+            name, target, threat, "ddsg", Scaled(40, 20_000, 50_000), d1=d1, effort=_EFFORT._replace(cpu=2.0)
+        )
         yield replace(ddsg, pool=Scaled(16, 12_000, 12_000), recrafts=_ONCE)
     yield _white_box("tiny-imagenet", target, threat)
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from toys import Toy
 
 from feint import Answers, InputError
+from feint.generators.d1 import sized
 from feint.generators.prioritised_replay import PrioritisedReplay
 from feint.store import Store
 from feint.surrogates import Ensemble, ReplayBuffer
@@ -47,6 +48,17 @@ def test_a_backbone_takes_timms_weights_from_a_folder(tmp_path):
     short = build_network("backbone", (1, 64, 64), 5, source).eval()
     assert torch.equal(short[1].conv1.weight, original.conv1.weight)
     assert short(images[:, :1]).shape == (2, 5)
+
+
+def test_a_timm_d1_enlarges_small_images_unless_it_is_given_a_side():
+    def seen(kind, shape):
+        return build_network(sized(kind, shape), shape, 5)[0](torch.rand(1, *shape)).shape[2:]
+
+    assert seen("timm:test_resnet", (3, 32, 16)) == (96, 48)
+    assert seen("timm:test_resnet", (3, 120, 100)) == (120, 100)
+    assert seen("timm:test_resnet@40", (3, 32, 32)) == (40, 40)
+    with pytest.raises(InputError, match="what follows @"):
+        seen("timm:test_resnet@big", (3, 32, 32))
 
 
 def test_an_unknown_network_is_refused():
@@ -206,3 +218,14 @@ def test_muon_moves_weights_alike_whether_or_not_they_are_padded_into_one_stack(
         assert (one - other).norm() < 0.01 * start.norm()
         assert float((one - start).norm()) == pytest.approx(0.1 * float(start.norm()), rel=1e-3)
         assert torch.vdot((one - start).flatten(), one.grad.flatten()) < 0
+
+
+def test_muon_evens_out_the_step_of_a_large_weight():
+    torch.manual_seed(0)
+    start = torch.randn(512, 600)
+    weight = start.clone()
+    weight.grad = torch.randn(512, 600) * torch.linspace(1, 10, 512)[:, None]
+    _Stack([weight]).step(0.1)
+    rows = (weight - start).norm(dim=1)
+    assert rows.max() < 2 * rows.min()
+    assert torch.cosine_similarity(start - weight, weight.grad).min() > 0.8

@@ -16,7 +16,7 @@ from feint.attacks.transfer import Transfer, craft_on_learnt
 from feint.devices import pick_device
 from feint.errors import InputError
 from feint.generators.curriculum import Curriculum, curriculum_for
-from feint.generators.d1 import choose_d1, give_classes
+from feint.generators.d1 import choose_d1, give_classes, sized
 from feint.generators.game import Game, Rules
 from feint.generators.networks import USUAL_WIDTH, Design, build_critic
 from feint.generators.perturber import Perturber, described_generator, saved_generator
@@ -180,7 +180,8 @@ class GenerativeAttack(Attack):
         source = WeightSource.named(self.backbone, arena.offline)
         if self.d1 == "auto":
             return choose_d1(arena, source, self._plenty(arena, device), device)
-        return self.d1, named_network(arena, self.d1, source)
+        kind = sized(self.d1, arena.images.shape[1:])
+        return kind, named_network(arena, kind, source)
 
     def _schedule(
         self,

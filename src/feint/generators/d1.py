@@ -14,6 +14,7 @@ from feint.surrogates.training import MatchLogits
 
 _PLENTY_FOR_A_CNN, _PLENTY_FOR_A_WIDE_D1 = 2, 16
 _CALIBRATION_BATCHES, _HEAD_VALUES = 30, 2**25
+_LEAST_TIMM_SIDE = 96
 
 
 def choose_d1(arena: Arena, source: WeightSource | None, plenty: float, device: torch.device) -> tuple[str, nn.Module]:
@@ -24,6 +25,12 @@ def choose_d1(arena: Arena, source: WeightSource | None, plenty: float, device: 
         return "backbone", network
     kind = _untrained_kind(arena, plenty)
     return kind, named_network(arena, kind, source)
+
+
+def sized(kind: str, shape: tuple[int, ...]) -> str:
+    """An ImageNet network halves an image five times, and makes far more of a small one that is enlarged first."""
+    too_small = kind.startswith("timm:") and "@" not in kind and max(shape[1:]) < _LEAST_TIMM_SIDE
+    return f"{kind}@{_LEAST_TIMM_SIDE}" if too_small else kind
 
 
 def _untrained_kind(arena: Arena, plenty: float) -> str:

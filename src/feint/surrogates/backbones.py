@@ -80,11 +80,18 @@ class _Prepare(nn.Module):
 
 
 def build_backbone(kind: str, shape: tuple[int, ...], classes: int, source: WeightSource | None) -> nn.Module:
-    """`timm:NAME` sees images at its usual size, and `public:NAME` at their own, as a fine-tuned copy does."""
+    """`timm:NAME` sees images at no more than its usual size, and `public:NAME` at their own, as a tuned copy does.
+
+    `timm:NAME@SIDE` sees them with that longer side.
+    """
     family, _, name = kind.partition(":")
+    name, _, side = name.partition("@")
+    if side and not (side.isdecimal() and 0 < int(side) <= _LARGEST_NATIVE_SIDE):
+        raise InputError(f"in {kind}, what follows @ is a side of 1 to {_LARGEST_NATIVE_SIDE} pixels")
     native = family == "public" and max(shape[1:]) <= _LARGEST_NATIVE_SIDE
     scale = max(1, _SMALLEST_NATIVE_SIDE / min(shape[1:])) if native else min(1, _USUAL_SIDE / max(shape[1:]))
-    size = tuple(max(1, round(side * scale)) for side in shape[1:])
+    scale = int(side) / max(shape[1:]) if side else scale
+    size = tuple(max(1, round(length * scale)) for length in shape[1:])
     if kind in RESNETS:
         return nn.Sequential(_Prepare(size), _resnet(kind, max(size), classes, source))
     if family == "timm" and source:

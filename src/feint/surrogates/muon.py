@@ -12,7 +12,7 @@ from feint.surrogates.precision import in_mixed_precision
 _MOMENTUM = 0.85
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _ITERATIONS = 4
-_FEW_ROWS = 128
+_FEW_ROWS, _MANY_ROWS = 128, 512
 
 
 class Muon:
@@ -83,9 +83,13 @@ def _norms(matrices: Tensor) -> Tensor:
 def _orthogonalised(matrices: Tensor) -> Tensor:
     """Newton–Schulz steps that bring every singular value near 1. `matrices` is used up."""
     linear, cubic, quintic = _QUINTIC
+    shape = matrices.shape
+    # The cost grows with the rows, and would dwarf the network's own. Blocks of them serve nearly as well.
+    if matrices.is_cpu and shape[1] >= _MANY_ROWS and shape[1] % _FEW_ROWS == 0:
+        matrices = matrices.view(-1, _FEW_ROWS, shape[2])
     matrices /= _norms(matrices)
     for _ in range(_ITERATIONS):
         grams = matrices @ matrices.mT
         factors = torch.baddbmm(grams, grams, grams, beta=cubic, alpha=quintic)
         matrices = torch.baddbmm(matrices, factors, matrices, beta=linear)
-    return matrices
+    return matrices.view(shape)

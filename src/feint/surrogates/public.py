@@ -122,7 +122,7 @@ def named_network(arena: Arena, kind: str, source: WeightSource | None) -> nn.Mo
     """A kind that the user chose, so weights that are out of reach are an error."""
     network = build_network(kind, arena.images.shape[1:], arena.classes, source)
     if source and is_pretrained(kind):
-        arena.disclose(pretrained=[kind if kind.startswith("timm:") else source.name])
+        arena.disclose(pretrained=[kind.partition("@")[0] if kind.startswith("timm:") else source.name])
     return network
 
 
