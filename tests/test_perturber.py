@@ -25,3 +25,18 @@ def test_an_example_that_already_fools_a_rough_d1_is_left_as_it_is(rough, expect
     d1 = Ensemble([toy.twin()], ["twin"], torch.device("cpu"))
     examples = Perturber(Still(), Threat("l2", 1.2), d1, transferring=rough, steps=3)(pixels, labels)
     assert np.any(examples != pixels, axis=(1, 2, 3)).tolist() == expected
+
+
+class Plateau(torch.nn.Module):
+    """Class 1 is always the runner-up but out of reach. Class 2 wins once the image is a little brighter."""
+
+    def forward(self, images):
+        brightness = images.mean((1, 2, 3))
+        return torch.stack([0 * brightness, -1 - 0.1 * brightness, 200 * (brightness - 0.55)], 1)
+
+
+def test_an_example_that_is_stuck_starts_again_towards_another_class():
+    pixels, d1 = np.full((2, 1, 8, 8), 128, np.uint8), Ensemble([Plateau()], ["plateau"], torch.device("cpu"))
+    examples = Perturber(Still(), Threat("linf", 26 / 255), d1, steps=8)(pixels, np.zeros(2, np.int64))
+    assert d1.logits(examples)[0].argmax(1).tolist() == [2, 2]
+    assert np.abs(examples.astype(int) - pixels).max() <= 26

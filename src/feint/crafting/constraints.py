@@ -1,6 +1,6 @@
 """The set that a crafted image must stay in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
 import torch
@@ -30,6 +30,11 @@ class Ball:
     def radius_per_value(self) -> Tensor:
         """How far each value can move when all move alike."""
         return self.radius / self.measure(self.centres + 1)
+
+    def rows(self, rows: Tensor) -> Ball:
+        """The balls of some of the images, for one radius. A mask with four axes is each image's own."""
+        mask = self.mask[rows] if self.mask is not None and self.mask.ndim == 4 else self.mask
+        return replace(self, centres=self.centres[rows], mask=mask)
 
     def measure(self, points: Tensor) -> Tensor:
         """Each point's distance from its centre, shaped to broadcast."""

@@ -11,24 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from feint.crafting import Ball, Objective, descend
-from feint.crafting.loop import SteepestStep
+from feint.crafting import Ball
 from feint.crafting.losses import log_odds
 from feint.errors import InputError
 from feint.generators.networks import USUAL_WIDTH, Design, build_generator
+from feint.generators.refining import Refiner
 from feint.store import Arrays, Store
 from feint.surrogates import Ensemble
 from feint.surrogates.augment import mirror, shift
-from feint.surrogates.precision import MixedPrecision
 from feint.surrogates.sharing import in_batches
 from feint.surrogates.tensors import load_weights, to_levels, to_tensor, weights_of
 from feint.threat import Ints, Pixels, Threat
-
-_FIRST_STEP, _LAST_STEP, _MOMENTUM = 0.5, 0.1, 0.8
-_NOISE = 0.4
-"""In bounds."""
-_CLEARLY_FOOLED = 1
-"""In log-odds."""
 
 
 @dataclass(frozen=True)
@@ -68,30 +61,18 @@ class Perturber:
         return shift(mirror(examples) if self.mirrored else examples)
 
     def __call__(self, pixels: Pixels, goals: Ints, tick: Callable[[], None] = lambda: None) -> Pixels:
-        device = self.surrogate.device
+        device, refiner = self.surrogate.device, Refiner(self.surrogate, self.threat.targeted, self.steps, tick)
+        refine = partial(refiner.on_rough_copy, view=self.view) if self.transferring else refiner.on_replica
 
         @torch.no_grad()
         def part(rows: slice) -> Pixels:
             ball, wanted = self.ball(to_tensor(pixels[rows], device)), torch.tensor(goals[rows], device=device)
             examples = self.bounded(ball, self.generator(ball.centres, self.conditions(wanted)))
-            if self.steps and (weak := self._worth_refining(examples, wanted)).any():
-                examples[weak] = self._refined(self.ball(ball.centres[weak]), examples[weak], wanted[weak], tick)
+            if self.steps:
+                examples = refine(ball, examples, wanted)
             return self.threat.snap(pixels[rows], to_levels(examples))
 
         return np.concatenate(in_batches(part, len(pixels), pixels.shape[1:], device))
-
-    def _worth_refining(self, examples: Tensor, goals: Tensor) -> Tensor:
-        if self.threat.targeted or not self.transferring:
-            return torch.ones_like(goals, dtype=torch.bool)
-        # The model has been asked about the generator's changes, such as a wave, and a rough copy would undo them.
-        return log_odds(self.surrogate.members[0](examples), goals, targeted=False) > -_CLEARLY_FOOLED
-
-    def _refined(self, ball: Ball, examples: Tensor, goals: Tensor, tick: Callable[[], None]) -> Tensor:
-        surrogate = replace(self.surrogate, members=list(map(MixedPrecision, self.surrogate.members)))
-        view = self.view if self.transferring else partial(_noisy, ball)
-        objective = Objective(surrogate, goals, self.threat.targeted, view=view)
-        step = SteepestStep(ball, np.linspace(_FIRST_STEP, _LAST_STEP, self.steps).item, _MOMENTUM)
-        return descend(examples, objective.gradient, step, ball.project, self.steps, tick)
 
     @torch.enable_grad()
     def _salient(self, images: Tensor, mask: Tensor | None) -> Tensor:
@@ -114,11 +95,6 @@ class Perturber:
         surrogate = Ensemble.learnt(store, device, to_craft=transferring)
         generator = saved_generator(design, *saved).to(device)
         return cls(generator, threat, surrogate, share, transferring, mirrored, saved[1].get("steps", 0))
-
-
-def _noisy(ball: Ball, points: Tensor) -> Tensor:
-    """Gradients at nearby points leave out the flaws that are the surrogate's alone."""
-    return points + _NOISE * ball.radius_per_value * torch.randn_like(points)
 
 
 def described_generator(design: Design, facts: dict[str, Any]) -> nn.Module:
