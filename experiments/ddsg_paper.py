@@ -12,8 +12,6 @@ METHODS = {
     "jacobian/pgd": "Jacobian + PGD",
     "ddsg/fgsm": "D1 + FGSM",
     "ddsg/pgd": "D1 + PGD",
-    "advgan": "AdvGAN",
-    "dast": "DaST",
     "ddsg/once": "DDSG-GAN, one pass",
     "ddsg": "DDSG-GAN, refined",
     "published": "DDSG-GAN, the paper's settings",
@@ -21,8 +19,14 @@ METHODS = {
     "white-box": "white-box reference",
 }
 """After a slash comes the experiment's recraft."""
+RIVALS = {
+    "equal-advgan": "AdvGAN",
+    "equal-dast": "DaST",
+    "equal-ddsg/once": "DDSG-GAN, one pass",
+    "equal-ddsg": "DDSG-GAN, refined",
+}
 
-REPORTED = ("jacobian", "jacobian/pgd", "ddsg/fgsm", "ddsg/pgd", "advgan", "dast", "ddsg/once")
+REPORTED = ("jacobian", "jacobian/pgd", "ddsg/fgsm", "ddsg/pgd", "equal-advgan", "equal-dast", "ddsg/once")
 # Per cent, in the order of REPORTED.
 SUCCESS = {
     "mnist-a-untargeted": (69.4, 68.0, 74.1, 90.2, None, 76.4, 100),
@@ -45,6 +49,8 @@ D1_ACCURACY_AND_AGREEMENT = {
 
 _POOL = Scaled(32, 20_000, 60_000)
 _EFFORT = Scaled(0.0001, 1.0, 1.0)
+_TENTH = Scaled(_EFFORT.smoke, 0.1, 0.05)
+"""Of the default, at `cpu` scale. A GPU takes 20 times the arithmetic for the same effort."""
 _ONE_TRY = {"tries": 1, "steps": Scaled(2, 30, 40)}
 _ONCE = {"once": {"steps": 0}}
 _OTHER_ENDINGS = _ONCE | {method: {"final": method} for method in ("fgsm", "pgd")}
@@ -65,6 +71,19 @@ def _auto(case: str, target: str, threat: dict, each: int) -> Experiment:
     return replace(auto, pool=Scaled(32, 5000, 5000))
 
 
+def _at_equal_means(case: str, target: str, threat: dict, *, photographs: bool) -> Iterator[Experiment]:
+    """One surrogate network and one budget. DaST has no `effort`, so they are chosen to cost it the same arithmetic."""
+    network, budget, replay = ("backbone", 5000, 0) if photographs else ("cnn", 20_000, 2)
+    budget *= 3 if threat["target"] else 1
+    queries = Scaled(100, budget, 10 * budget)
+    for attack, recrafts in (("ddsg", _ONCE), ("advgan", {})):
+        generator = _trained(f"{case}-equal-{attack}", target, threat, attack, queries, effort=_TENTH, d1=network)
+        yield replace(generator, pool=Scaled(32, 5000, 20_000), recrafts=recrafts)
+    dast = {"architecture": network, "replay": replay, "method": "pgd", **_ONE_TRY}
+    options = {**threat, "access": "label", "attack": "dast", "settings": dast}
+    yield Experiment(f"{case}-equal-dast", target, queries, options)
+
+
 def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int, preset: str) -> Iterator[Experiment]:
     """All the rows of Table 4, 5 or 7 for one model and goal."""
     jacobian = {"initial": Scaled(16, 150, 150), "step": 1.0, "rounds": 30, "method": "fgsm", **_ONE_TRY}
@@ -82,14 +101,11 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
     yield replace(_trained(f"{case}-ddsg", target, threat, "ddsg", queries), recrafts=_OTHER_ENDINGS, pictured=True)
     if case == "cifar10-untargeted":
         yield replace(_trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False), recrafts=_ONCE)
-    d1, asked = ("resnet18", 1_000_000) if preset == "cifar10" else ("cnn", 102_000)
+    # The pool's own answers, and as many passes of queries as fit in an hour.
+    d1, pool, asked = ("resnet18", 20_000, 121_000) if preset == "cifar10" else ("cnn", 10_000, 41_000)
     published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
-    yield replace(published, pool=Scaled(4, 20_000, 20_000), queries=Scaled(14, asked, asked))
-    yield _trained(f"{case}-advgan", target, threat, "advgan", queries)
-    # D1's network, which trains on at most four samples a query too.
-    network = "backbone" if preset == "cifar10" else Scaled("cnn", "cnn", "wide")
-    dast = {"architecture": network, "replay": 3, "method": "pgd", **_ONE_TRY}
-    yield Experiment(f"{case}-dast", target, queries, {**threat, "access": "label", "attack": "dast", "settings": dast})
+    yield replace(published, pool=Scaled(4, pool, 20_000), queries=Scaled(14, asked, queries.full))
+    yield from _at_equal_means(case, target, threat, photographs=preset == "cifar10")
     yield _auto(case, target, threat, auto)
     yield _white_box(case, target, threat)
 
@@ -143,7 +159,9 @@ def _variants() -> Iterator[Experiment]:
     }
     queries = Scaled(100, 20_000, 20_000)
     for name, settings in changes.items():
-        variant = _trained(f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", queries, steps=0, **settings)
+        variant = _trained(
+            f"variant-{name}", "mnist_c", {"eps": 0.3}, "ddsg", queries, steps=0, effort=_TENTH, **settings
+        )
         yield replace(variant, pool=Scaled(32, 2000, 2000))
     photos = _trained("imagenet-ddsg", "imagenet_resnet34", {"eps": "8/255"}, "ddsg", Scaled(20, 5000, 5000))
     yield replace(photos, pool=Scaled(4, 50, 50), images=Scaled(2, 50, 50), recrafts=_OTHER_ENDINGS)

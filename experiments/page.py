@@ -96,22 +96,36 @@ def _table_3() -> str:
     return _table(["Model and goal", "Accuracy", "Agreement"], rows())
 
 
-def _success_table(*cases: str) -> str:
-    """A column for each case, with the paper's figure in brackets."""
+def _success_cell(case: str, method: str) -> str:
+    """With the paper's figure in brackets."""
+    paper = _paper(dict(zip(ddsg_paper.REPORTED, ddsg_paper.SUCCESS[case], strict=True)).get(method))
+    return _cell(_name(case, method)) + (paper and f" ({paper})")
 
+
+def _name(case: str, method: str) -> str:
+    own_run = case.startswith("cifar10") and method == "jacobian/pgd"
+    return f"{case}-{'jacobian-pgd' if own_run else method}"
+
+
+def _success_table(*cases: str) -> str:
     def rows() -> Iterator[Row]:
         for method, title in ddsg_paper.METHODS.items():
-            cells, queries = [], []
-            for case in cases:
-                own_run = case.startswith("cifar10") and method == "jacobian/pgd"
-                name, figures = f"{case}-{'jacobian-pgd' if own_run else method}", ddsg_paper.SUCCESS[case]
-                paper = _paper(dict(zip(ddsg_paper.REPORTED, figures, strict=True)).get(method))
-                cells.append(_cell(name) + (paper and f" ({paper})"))
-                queries += [record["queries"] / 1000] if (record := _record(name.partition("/")[0])) else []
-            ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in sorted(queries)[:: max(1, len(queries) - 1)])
-            yield [title, *cells, "–".join(ends)]
+            records = filter(None, (_record(_name(case, method).partition("/")[0]) for case in cases))
+            queries = sorted(record["queries"] / 1000 for record in records)
+            ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in queries[:: max(1, len(queries) - 1)])
+            yield [title, *(_success_cell(case, method) for case in cases), "–".join(ends)]
 
     return _table(["Method", *map(_case_name, cases), "Queries, in thousands"], rows())
+
+
+def _rivals() -> str:
+    def rows() -> Iterator[Row]:
+        for case in ddsg_paper.SUCCESS:
+            title = ("CIFAR-10, " + case.partition("-")[2]) if case.startswith("cifar10") else _case_name(case)
+            seconds = (_cell(f"{case}-{method}", "seconds") for method in ddsg_paper.RIVALS if "/" not in method)
+            yield [title, *(_success_cell(case, method) for method in ddsg_paper.RIVALS), " / ".join(seconds)]
+
+    return _table(["Model and goal", *ddsg_paper.RIVALS.values(), "Seconds"], rows())
 
 
 def _listed(prefix: str, rows: dict[str, tuple[str, float | str | None]], **columns: str) -> str:
@@ -159,7 +173,7 @@ def _rounds() -> dict[str, dict[str, list[dict]]]:
 def render_page() -> str:
     template = jinja2.Template((HERE / "page.md.j2").read_text("utf-8"), undefined=jinja2.StrictUndefined)
     parts = {"table_3": _table_3, "success_table": _success_table, "listed": _listed, "architectures": _architectures}
-    parts |= {"claim": _claim, "cell": _cell, "conditions": _conditions, "picture": _picture}
+    parts |= {"claim": _claim, "cell": _cell, "conditions": _conditions, "picture": _picture, "rivals": _rivals}
     return template.render(**parts, rounds=_rounds()) + "\n"
 
 
