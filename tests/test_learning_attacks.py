@@ -224,6 +224,24 @@ def test_dast_starts_a_pretrained_substitute_from_the_backbone(tmp_path):
     assert result.data["attacker"]["pretrained"] == [str(tmp_path / "weights")]
 
 
+def test_a_wave_that_fools_the_model_is_kept_for_craft():
+    def upset_by_texture(batch):
+        is_rough = (
+            np.abs(np.diff(batch, axis=2)).mean((1, 2, 3)) + np.abs(np.diff(batch, axis=3)).mean((1, 2, 3)) > 0.04
+        )
+        return ((batch.mean((1, 2, 3)) > 0.5) ^ is_rough).astype(int)
+
+    images = np.random.default_rng(0).integers(20, 236, (48, 1, 1, 3), np.uint8).repeat(16, 1).repeat(16, 2)
+    settings = {"d1": "backbone", "backbone": "none", "width": 8, "effort": 0.01, "steps": 2}
+    options = {"attack": "ddsg", "eps": "8/255", "budget": 2400, "classes": 2, "settings": settings}
+    result = feint.audit(upset_by_texture, images[:8], pool=images[8:], **options)
+    assert Store(result.path / "learnt").load("generator")[1]["from wave"]
+    before, after = (
+        upset_by_texture(each.transpose(0, 3, 1, 2) / 255) for each in (images, feint.craft(result, images))
+    )
+    assert (before != after).mean() > 0.7
+
+
 def save_backbone(folder, name, seed):
     import safetensors.torch
     import timm

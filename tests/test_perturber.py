@@ -17,13 +17,15 @@ class Still(torch.nn.Module):
         return torch.zeros_like(images)
 
 
-@pytest.mark.parametrize(("rough", "expected"), [(True, [True, False] * 4), (False, [True] * 8)])
-def test_an_example_that_already_fools_a_rough_d1_is_left_as_it_is(rough, expected):
+@pytest.mark.parametrize(("from_wave", "expected"), [(True, [True, False] * 4), (False, [True] * 8)])
+def test_an_example_that_fools_a_rough_d1_is_left_alone_only_to_keep_a_wave(from_wave, expected):
     toy = Toy()
     pixels, labels = toy.images(8)
     pixels, labels[1::2] = pixels.transpose(0, 3, 1, 2), (labels[1::2] + 1) % 4
     d1 = Ensemble([toy.twin()], ["twin"], torch.device("cpu"))
-    examples = Perturber(Still(), Threat("l2", 1.2), d1, transferring=rough, steps=3)(pixels, labels)
+    examples = Perturber(Still(), Threat("l2", 1.2), d1, transferring=True, steps=3, from_wave=from_wave)(
+        pixels, labels
+    )
     assert np.any(examples != pixels, axis=(1, 2, 3)).tolist() == expected
 
 

@@ -158,7 +158,8 @@ class GenerativeAttack(Attack):
         transferring, steps = rules.refined and not replica, _REFINING_STEPS if rules.refined else 0
         progress |= {"transferring": transferring, "steps": steps}
         guide = Ensemble([softened(d1) if transferring else frozen(d1)], [kind], device)
-        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, progress["mirrored"], steps)
+        mirrored, from_wave = progress["mirrored"], progress.get("from wave", False)
+        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, mirrored, steps, from_wave)
         replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
         for key, replay in zip(_PRIORITIES, replays, strict=True):
             replay.restore(arrays, key)

@@ -88,6 +88,7 @@ class Game:
         update_average(self.guide, self.d1, 1)
         if start is not None:
             self._imitate(start)
+            self.perturber = replace(self.perturber, from_wave=True)
 
     def _find_wave(self, queries: int) -> Tensor | None:
         threat, shape = self.arena.threat, self.arena.images.shape[1:]

@@ -37,6 +37,8 @@ class Perturber:
     mirrored: bool = False
     steps: int = 0
     """Of gradient descent on the surrogate, after the generator's pass."""
+    from_wave: bool = False
+    """Whether the generator began as a square wave. The surrogate is blind to that, and refining would erase it."""
 
     def conditions(self, goals: Tensor) -> Tensor:
         return goals if self.threat.targeted else torch.zeros_like(goals)
@@ -62,7 +64,8 @@ class Perturber:
 
     def __call__(self, pixels: Pixels, goals: Ints, tick: Callable[[], None] = lambda: None) -> Pixels:
         device, refiner = self.surrogate.device, Refiner(self.surrogate, self.threat.targeted, self.steps, tick)
-        refine = partial(refiner.on_rough_copy, view=self.view) if self.transferring else refiner.on_replica
+        roughly = partial(refiner.on_rough_copy, view=self.view, only_weak=self.from_wave)
+        refine = roughly if self.transferring else refiner.on_replica
 
         @torch.no_grad()
         def part(rows: slice) -> Pixels:
@@ -85,16 +88,20 @@ class Perturber:
         return torch.zeros_like(saliency, dtype=torch.bool).scatter_(1, chosen, True).view_as(images[:, :1])
 
     def save(self, store: Store, others: Arrays, facts: dict[str, Any]) -> None:
-        store.save("generator", weights_of(self.generator, "generator.") | others, facts)
+        store.save(
+            "generator", weights_of(self.generator, "generator.") | others, facts | {"from wave": self.from_wave}
+        )
 
     @classmethod
     def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> Perturber:
         if (saved := store.load("generator")) is None:
             raise InputError("this run stopped before it had trained a generator")
-        transferring, mirrored = (saved[1].get(fact, False) for fact in ("transferring", "mirrored"))
+        transferring, mirrored, from_wave = (
+            saved[1].get(fact, False) for fact in ("transferring", "mirrored", "from wave")
+        )
         surrogate = Ensemble.learnt(store, device, to_craft=transferring)
         generator = saved_generator(design, *saved).to(device)
-        return cls(generator, threat, surrogate, share, transferring, mirrored, saved[1].get("steps", 0))
+        return cls(generator, threat, surrogate, share, transferring, mirrored, saved[1].get("steps", 0), from_wave)
 
 
 def described_generator(design: Design, facts: dict[str, Any]) -> nn.Module:

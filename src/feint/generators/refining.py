@@ -31,12 +31,10 @@ class Refiner:
     steps: int
     tick: Callable[[], None]
 
-    def on_rough_copy(self, ball: Ball, examples: Tensor, goals: Tensor, view: View) -> Tensor:
-        if self.targeted:
-            return self._descend(ball, examples, goals, view, targeted=True)
-        # The model has been asked about the generator's changes, such as a wave, and a rough copy would undo them.
-        if len(weak := _weak(self._odds(examples, goals))):
-            examples[weak] = self._descend(ball.rows(weak), examples[weak], goals[weak], view, targeted=False)
+    def on_rough_copy(self, ball: Ball, examples: Tensor, goals: Tensor, view: View, *, only_weak: bool) -> Tensor:
+        rows = _weak(self._odds(examples, goals)) if only_weak else torch.arange(len(goals), device=goals.device)
+        if len(rows):
+            examples[rows] = self._descend(ball.rows(rows), examples[rows], goals[rows], view, targeted=self.targeted)
         return examples
 
     def on_replica(self, ball: Ball, examples: Tensor, goals: Tensor) -> Tensor:
