@@ -224,6 +224,7 @@ def test_dast_starts_a_pretrained_substitute_from_the_backbone(tmp_path):
     assert result.data["attacker"]["pretrained"] == [str(tmp_path / "weights")]
 
 
+@pytest.mark.slow
 def test_a_wave_that_fools_the_model_is_kept_for_craft():
     def upset_by_texture(batch):
         is_rough = (
