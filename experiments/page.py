@@ -122,7 +122,8 @@ def _rivals() -> str:
     def rows() -> Iterator[Row]:
         for case in ddsg_paper.SUCCESS:
             title = ("CIFAR-10, " + case.partition("-")[2]) if case.startswith("cifar10") else _case_name(case)
-            seconds = (_cell(f"{case}-{method}", "seconds") for method in ddsg_paper.RIVALS if "/" not in method)
+            records = [_record(f"{case}-{method}") for method in ddsg_paper.RIVALS if "/" not in method]
+            seconds = [str(record["seconds"]) for record in records] if all(records) else []
             yield [title, *(_success_cell(case, method) for method in ddsg_paper.RIVALS), " / ".join(seconds)]
 
     return _table(["Model and goal", *ddsg_paper.RIVALS.values(), "Seconds"], rows())
