@@ -28,15 +28,4 @@ class AdvGan(GenerativeAttack):
         allowed = 0.7 * arena.threat.radius / WHITE * values**0.5
         loss = GeneratorLoss(realism=self.realism, hinge=1, length=self.length, allowed_length=allowed)
         fit = match_labels if arena.clean.scores is None else match_probabilities
-        return Rules(
-            lambda _: loss,
-            fit,
-            "muon",
-            0.045,
-            curriculum.rate,
-            1e-4,
-            1,
-            1,
-            refined=False,
-            warm_up_rate=curriculum.warm_up_rate,
-        )
+        return Rules.fitted(loss, fit, curriculum, refined=False)

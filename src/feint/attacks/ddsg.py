@@ -46,18 +46,7 @@ class Ddsg(GenerativeAttack):
             # The paper's 1 / CE pulls hardest on examples that already work.
             loss = GeneratorLoss(realism=realism, margin=1, hinge=1, confidence=self.confidence)
             fit = MatchLogits.for_answers(arena.clean) or match_labels
-            return Rules(
-                lambda _: loss,
-                fit,
-                "muon",
-                0.045,
-                curriculum.rate,
-                1e-4,
-                1,
-                curriculum.queue_weight,
-                refined=True,
-                warm_up_rate=curriculum.warm_up_rate,
-            )
+            return Rules.fitted(loss, fit, curriculum, refined=True)
         paper, realism = _PRESETS[self.preset], 1 if self.realism is None else self.realism
 
         def published(epoch: int) -> GeneratorLoss:

@@ -13,6 +13,7 @@ from torch.nn import functional
 from feint.arena import Arena
 from feint.crafting import Ball
 from feint.crafting.losses import log_odds
+from feint.generators.curriculum import Curriculum
 from feint.generators.losses import GeneratorLoss, critic_loss, saturation
 from feint.generators.networks import average_statistics
 from feint.generators.perturber import Perturber
@@ -51,6 +52,13 @@ class Rules:
     queue_weight: float
     refined: bool
     warm_up_rate: float = 0.01
+
+    @classmethod
+    def fitted(cls, loss: GeneratorLoss, fit: Fit, curriculum: Curriculum, *, refined: bool) -> Rules:
+        """One loss throughout, with Muon at feint's own rates."""
+        rates = 0.045, curriculum.rate, 1e-4
+        queue_weight = curriculum.queue_weight if refined else 1
+        return cls(lambda _: loss, fit, "muon", *rates, 1, queue_weight, refined, curriculum.warm_up_rate)
 
 
 @dataclass
