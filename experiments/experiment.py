@@ -5,6 +5,7 @@ import platform
 import re
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,8 @@ class Experiment:
     images: Scaled = Scaled(4, 200, 1000)  # noqa: RUF009 - a tuple
     pool: Scaled | int = 0
     recrafts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    wider: Scaled | int = 0
+    """So many test images, the attacked ones among them, also get examples from `feint.craft`."""
     white_box: bool = False
     """Whether the record is of the white-box reference, and not of an attack."""
     timed_rounds: bool = False
@@ -75,6 +78,7 @@ def measure(experiment: Experiment, target: Target, scale: str, run: Path, pictu
     lengths = np.linalg.norm((examples / 255 - originals / 255).reshape(len(examples), pixels[0].size), axis=1)
     if experiment.pictured and len(examples):
         draw_examples(examples, originals, [row["label"] for row in broken], target.logits_of(examples), picture)
+    attacked = np.array([row["status"] in ("broken", "held", "untried") for row in result.images])
     return {
         "scale": scale,
         "hardware": _hardware(),
@@ -91,8 +95,10 @@ def measure(experiment: Experiment, target: Target, scale: str, run: Path, pictu
         "SSIM": round(float(ssim(examples, originals).mean()), 3) if len(examples) else None,
         "surrogates": result.data["surrogates"],
         "recrafted": {
-            row: _recrafted(result, target, images, labels, settings) for row, settings in experiment.recrafts.items()
+            row: _recrafted(result, target, pixels[attacked], labels[attacked], settings)
+            for row, settings in experiment.recrafts.items()
         },
+        **({"wider": _on_more_images(result, target, wider)} if (wider := at_scale(experiment.wider, scale)) else {}),
         "curve": _curve(result, stopwatch.times),
     }
 
@@ -110,14 +116,20 @@ def _test_images(target: Target, attacked: int) -> tuple[np.ndarray, np.ndarray,
     return test.pixels[rows], test.labels[rows], round(float(right.mean()), 4)
 
 
-def _recrafted(result: feint.Result, target: Target, images: np.ndarray, labels: np.ndarray, settings: dict) -> int:
-    """How many of the attacked images break."""
-    attacked = np.array([row["status"] in ("broken", "held", "untried") for row in result.images])
-    examples = feint.craft(result, images[attacked], labels[attacked], settings=settings)
-    answers = target.logits_of(examples.transpose(0, 3, 1, 2)).argmax(1)
+def _recrafted(result: feint.Result, target: Target, pixels: np.ndarray, labels: np.ndarray, settings: dict) -> int:
+    """How many of the images break. Every experiment's target is the next class."""
+    examples = feint.craft(result, pixels.transpose(0, 2, 3, 1), labels, settings=settings)
+    logits = target.logits_of(examples.transpose(0, 3, 1, 2))
     if result.data["threat"]["target"] is None:
-        return int((answers != labels[attacked]).sum())
-    return int((answers == np.array([row["target"] for row in result.images])[attacked]).sum())
+        return int((logits.argmax(1) != labels).sum())
+    return int((logits.argmax(1) == (labels + 1) % logits.shape[1]).sum())
+
+
+def _on_more_images(result: feint.Result, target: Target, count: int) -> dict[str, int]:
+    pixels, labels, _ = _test_images(target, count)
+    right = target.logits_of(pixels).argmax(1) == labels
+    broken = partial(_recrafted, result, target, pixels[right], labels[right])
+    return {"attacked": int(right.sum()), "once": broken({"steps": 0}), "refined": broken({})}
 
 
 def _curve(result: feint.Result, times: list[float]) -> list[dict[str, float]]:

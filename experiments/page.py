@@ -33,10 +33,12 @@ def _record(name: str) -> dict | None:
 
 
 def _counts(name: str, column: str) -> tuple[float, int] | None:
-    """A name may be EXPERIMENT/RECRAFT. A column is `success`, `conditional` or a key of the surrogates."""
+    """A name may be EXPERIMENT/RECRAFT. A column is `success`, `wider`, `conditional` or a key of the surrogates."""
     experiment, _, recraft = name.partition("/")
     if (record := _record(experiment)) is None:
         return None
+    if column == "wider":
+        return (wider[recraft or "refined"], wider["attacked"]) if (wider := record.get("wider")) else None
     if column == "success":
         endings = record["recrafted"] | {"": record["broken"]}
         if experiment in _REFINED and "once" not in endings:
@@ -53,7 +55,7 @@ def _cell(name: str, column: str = "success") -> str:
     """A column is one that `_counts` takes, or a key of the record."""
     if (record := _record(name.partition("/")[0])) is None:
         return _NOT_RUN
-    if column in record:
+    if column in record and column != "wider":
         if "/" in name and column in _OF_EXAMPLES:
             return ""
         return {int: "{:,}", float: "{:.2f}"}.get(type(record[column]), "–").format(record[column])
@@ -78,8 +80,8 @@ def _case_name(case: str) -> str:
 def _claim(title: str, figure: float, name: str, column: str = "success") -> str:
     """A row of the first table. A generator is judged by its one pass, as in its paper."""
     verdict, refined = "", ""
-    if name in _REFINED and column == "success":
-        name, refined = f"{name}/once", _cell(name)
+    if name in _REFINED and column in ("success", "wider"):
+        name, refined = f"{name}/once", _cell(name, column)
     if counts := _counts(name, column):
         (count, total), share = counts, figure / 100
         is_near = share <= wilson_interval(round(count), total)[1]

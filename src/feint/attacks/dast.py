@@ -19,10 +19,10 @@ from feint.surrogates.backbones import IMAGENET_WEIGHTS, WeightSource
 from feint.surrogates.public import named_network
 from feint.surrogates.replay_buffer import empty_buffer
 from feint.surrogates.tensors import load_weights, seeded, to_pixels, weights_of
-from feint.surrogates.training import Trainer, mean_of
+from feint.surrogates.training import Trainer, mean_of, one_cycle
 
 _ROUNDS = 10
-_SUBSTITUTE_RATE, _GENERATOR_RATE = 0.007, 0.002
+_RATE = 0.002
 
 
 @dataclass(frozen=True)
@@ -49,10 +49,10 @@ class Dast(CraftingAttack):
         if saved := arena.store.load("image-maker"):
             load_weights(maker, saved[0])
 
-        def play(_: int) -> dict[str, float] | None:
+        def play(number: int) -> dict[str, float] | None:
             if self.spare(arena) < 2:
                 return None
-            return {"loss": self._round(arena, maker, ensemble.members[0], buffer)}
+            return {"loss": self._round(arena, number, maker, ensemble.members[0], buffer)}
 
         def save(number: int) -> None:
             buffer.save(arena.store, "answers")
@@ -68,12 +68,13 @@ class Dast(CraftingAttack):
         network = named_network(arena, self.architecture, WeightSource.named(self.backbone, arena.offline))
         return Ensemble([network], [self.architecture], device)
 
-    def _round(self, arena: Arena, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer) -> float:
-        inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute), []
+    def _round(self, arena: Arena, number: int, maker: nn.Module, substitute: nn.Module, buffer: ReplayBuffer) -> float:
+        # Muon's steps stay as long once the answers are learnt, and fill the substitute's gradient with noise.
+        inventor, student, losses = Trainer(maker, "adam"), Trainer(substitute, "adam"), []
         fit, device = partial(imitation, beta=self.beta), buffer.device
         # Each batch of queries makes several training steps.
         batch = training_batch(arena.budget * (1 + self.replay) / 2, arena.images[0].size)
-        for _ in range(math.ceil(arena.budget / (_ROUNDS * batch))):
+        for step in range(steps := math.ceil(arena.budget / (_ROUNDS * batch))):
             if (count := min(batch, self.spare(arena), buffer.capacity)) < 2:
                 break
             intended = torch.randint(arena.classes, (count,), device=device)
@@ -84,8 +85,9 @@ class Dast(CraftingAttack):
                 continue
             samples = buffer.latest(len(answered))
             seeking = exploration(substitute(images[answered]), samples, intended[answered], self.beta)
-            inventor.descend(seeking, _GENERATOR_RATE)
-            losses.append(student.step(samples, fit, _SUBSTITUTE_RATE))
+            inventor.descend(seeking, _RATE)
+            rate = _RATE * one_cycle((number % _ROUNDS + (step + 0.5) / steps) / _ROUNDS)
+            losses.append(student.step(samples, fit, rate))
             for _ in range(self.replay):
-                student.step(buffer.sample(batch), fit, _SUBSTITUTE_RATE)
+                student.step(buffer.sample(batch), fit, rate)
         return mean_of(losses) if losses else 0

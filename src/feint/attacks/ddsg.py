@@ -40,8 +40,12 @@ class Ddsg(GenerativeAttack):
     realism: float | None = None
     confidence: float = 10.0
 
+    @property
+    def refined(self) -> bool:
+        return self.preset == "fitted"
+
     def rules(self, arena: Arena, curriculum: Curriculum) -> Rules:
-        if self.preset == "fitted":
+        if self.refined:
             realism = 0.01 if self.realism is None else self.realism
             # The paper's 1 / CE pulls hardest on examples that already work.
             loss = GeneratorLoss(realism=realism, margin=1, hinge=1, confidence=self.confidence)
@@ -57,7 +61,7 @@ class Ddsg(GenerativeAttack):
     def plan(
         self, arena: Arena, pool: int, queries: int, samples: float, d1_samples: float, curriculum: Curriculum
     ) -> Schedule:
-        if self.preset == "fitted":
+        if self.refined:
             return super().plan(arena, pool, queries, samples, d1_samples, curriculum)
         paper = _PRESETS[self.preset]
         return Schedule.published(pool, queries, paper.pretraining, paper.interval)

@@ -65,6 +65,11 @@ class GenerativeAttack(Attack):
         if not 0 < self.share <= 1:
             raise InputError("the setting share is above 0 and at most 1")
 
+    @property
+    def refined(self) -> bool:
+        """Whether the game has feint's additions to the published algorithm."""
+        return False
+
     @abstractmethod
     def rules(self, arena: Arena, curriculum: Curriculum) -> Rules: ...
 
@@ -100,7 +105,7 @@ class GenerativeAttack(Attack):
     def _wave_queries(self, arena: Arena, game: Game) -> int:
         """A pretrained D1 is blind to the finest waves, to which many models fall."""
         queries = min(_MOST_WAVE_QUERIES, game.spare() // 10, int(self.effort * 4 * _MOST_WAVE_QUERIES))
-        suited = game.rules.refined and not arena.threat.targeted and is_pretrained(game.perturber.surrogate.names[0])
+        suited = self.refined and not arena.threat.targeted and is_pretrained(game.perturber.surrogate.names[0])
         return queries if self.wave and suited and queries >= _LEAST_WAVE_QUERIES else 0
 
     def craft(self, store: Store, threat: Threat, batch: Batch, device: str) -> Pixels:
@@ -141,7 +146,7 @@ class GenerativeAttack(Attack):
             d1.to(device).eval()
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["width"] = self.width or self._affordable_width(arena, device)
-            progress["excitation"] = self.rules(arena, curriculum_for(kind)).refined
+            progress["excitation"] = self.refined
             generator = described_generator(self.generator, progress).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
@@ -149,13 +154,12 @@ class GenerativeAttack(Attack):
             if kind.startswith("timm:") and len(clean):
                 give_classes(arena, d1, clean)
         curriculum = curriculum_for(kind)
-        rules = self.rules(arena, curriculum)
         if progress["budget"] != budget:
             schedule = self._schedule(arena, generator, d1, clean, spare(), curriculum)
             progress |= {"budget": budget, "epoch": 0, "schedule": asdict(schedule)}
         schedule = Schedule(**progress["schedule"])
         replica = schedule.makes_a_replica(arena.images[0].size) and not is_pretrained(kind)
-        transferring, steps = rules.refined and not replica, _REFINING_STEPS if rules.refined else 0
+        transferring, steps = self.refined and not replica, _REFINING_STEPS if self.refined else 0
         progress |= {"transferring": transferring, "steps": steps}
         guide = Ensemble([softened(d1) if transferring else frozen(d1)], [kind], device)
         mirrored, from_wave = progress["mirrored"], progress.get("from wave", False)
@@ -163,6 +167,7 @@ class GenerativeAttack(Attack):
         replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
         for key, replay in zip(_PRIORITIES, replays, strict=True):
             replay.restore(arrays, key)
+        rules = self.rules(arena, curriculum)
         return Game(arena, perturber, d1, critic, replays[0], replays[1], rules, schedule, spare), progress
 
     def _work(self, arena: Arena) -> float:
