@@ -100,7 +100,7 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
         yield replace(wide, recrafts={"pgd": {"method": "pgd"}})
     ddsg = _trained(f"{case}-ddsg", target, threat, "ddsg", queries)
     # These rows are nearer to the paper's figures than 200 images can tell apart.
-    wider = Scaled(8, 1000, 1000) if preset == "mnist-linf" and threat["target"] else 0
+    wider = Scaled(8, 1000, 1000) if preset == "mnist-linf" else 0
     yield replace(ddsg, recrafts=_OTHER_ENDINGS, wider=wider, pictured=True)
     if case == "cifar10-untargeted":
         yield replace(_trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False), recrafts=_ONCE)

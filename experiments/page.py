@@ -116,6 +116,8 @@ def _success_table(*cases: str) -> str:
             queries = sorted(record["queries"] / 1000 for record in records)
             ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in queries[:: max(1, len(queries) - 1)])
             yield [title, *(_success_cell(case, method) for case in cases), "–".join(ends)]
+            if method in ("ddsg/once", "ddsg") and cases[0].startswith("mnist"):
+                yield ["The same, on 1,000 images", *(_cell(f"{case}-{method}", "wider") for case in cases), ""]
 
     return _table(["Method", *map(_case_name, cases), "Queries, in thousands"], rows())
 
