@@ -38,13 +38,10 @@ def _counts(name: str, column: str) -> tuple[float, int] | None:
     if (record := _record(experiment)) is None:
         return None
     if column == "wider":
-        return (wider[recraft or "refined"], wider["attacked"]) if (wider := record.get("wider")) else None
+        return record["wider"][recraft or "refined"], record["wider"]["attacked"]
     if column == "success":
         endings = record["recrafted"] | {"": record["broken"]}
-        if experiment in _REFINED and "once" not in endings:
-            # It was measured with one pass only.
-            endings["once"] = endings.pop("")
-        return (endings[recraft], record["attacked"]) if recraft in endings else None
+        return endings[recraft], record["attacked"]
     if column == "conditional":
         return record["both fooled"], record["fooled surrogates"] or 0
     shares = [surrogate[column] for surrogate in record["surrogates"]]
@@ -59,9 +56,7 @@ def _cell(name: str, column: str = "success") -> str:
         if "/" in name and column in _OF_EXAMPLES:
             return ""
         return {int: "{:,}", float: "{:.2f}"}.get(type(record[column]), "–").format(record[column])
-    if (counts := _counts(name, column)) is None:
-        return _NOT_RUN
-    count, total = counts
+    count, total = _counts(name, column)
     return f"{count / total:.1%}" if total else "–"
 
 
