@@ -16,6 +16,7 @@ import feint
 from experiments.figures import draw_examples
 from experiments.scales import Scaled, at_scale
 from experiments.targets import Target
+from feint.auditing.goals import resolve_goals
 from feint.report.similarity import ssim
 
 Record = dict[str, Any]
@@ -117,12 +118,12 @@ def _test_images(target: Target, attacked: int) -> tuple[np.ndarray, np.ndarray,
 
 
 def _recrafted(result: feint.Result, target: Target, pixels: np.ndarray, labels: np.ndarray, settings: dict) -> int:
-    """How many of the images break. Every experiment's target is the next class."""
+    """How many of the images break."""
     examples = feint.craft(result, pixels.transpose(0, 2, 3, 1), labels, settings=settings)
     logits = target.logits_of(examples.transpose(0, 3, 1, 2))
-    if result.data["threat"]["target"] is None:
-        return int((logits.argmax(1) != labels).sum())
-    return int((logits.argmax(1) == (labels + 1) % logits.shape[1]).sum())
+    goal = result.data["threat"]["target"]
+    at_goal = logits.argmax(1) == resolve_goals(goal, labels, None, logits.shape[1], None)
+    return int((~at_goal if goal is None else at_goal).sum())
 
 
 def _on_more_images(result: feint.Result, target: Target, count: int) -> dict[str, int]:
