@@ -106,6 +106,20 @@ def test_only_the_fitted_generator_departs_from_the_papers_layers(preset):
     assert len(feint.craft(result, toy.images(1, seed=5)[0])) == 1
 
 
+def test_a_preset_clips_its_output_unless_an_earlier_release_trained_it():
+    toy = Toy()
+    result = audit(toy, attack="ddsg", eps="4/255", budget=300, settings=SMALL_PLAYERS | {"preset": "cifar10"})
+    images, store = toy.images(8, seed=5)[0], Store(result.path / "learnt")
+
+    def share_at_the_bound():
+        return (np.abs(feint.craft(result, images).astype(int) - images) == 4).mean()
+
+    assert share_at_the_bound() > 0.8
+    weights, facts = store.load("generator")
+    store.save("generator", weights, {name: fact for name, fact in facts.items() if name != "clipped"})
+    assert share_at_the_bound() < 0.2
+
+
 def test_ddsg_can_keep_to_the_salient_share():
     toy = Toy()
     result = audit(toy, attack="ddsg", budget=300, settings=SMALL_PLAYERS | {"share": 0.25})

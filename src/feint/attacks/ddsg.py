@@ -44,6 +44,10 @@ class Ddsg(GenerativeAttack):
     def refined(self) -> bool:
         return self.preset == "fitted"
 
+    @property
+    def clipped(self) -> bool:
+        return not self.refined
+
     def rules(self, arena: Arena, curriculum: Curriculum) -> Rules:
         if self.refined:
             realism = 0.01 if self.realism is None else self.realism

@@ -70,6 +70,11 @@ class GenerativeAttack(Attack):
         """Whether the game has feint's additions to the published algorithm."""
         return False
 
+    @property
+    def clipped(self) -> bool:
+        """Whether a new generator's output is clipped to the bound, and not scaled to it."""
+        return False
+
     @abstractmethod
     def rules(self, arena: Arena, curriculum: Curriculum) -> Rules: ...
 
@@ -146,7 +151,7 @@ class GenerativeAttack(Attack):
             d1.to(device).eval()
             progress = {"shape": shape, "conditions": conditions, "played": 0, "begun": False, "budget": 0}
             progress["width"] = self.width or self._affordable_width(arena, device)
-            progress["excitation"] = self.refined
+            progress |= {"excitation": self.refined, "clipped": self.clipped}
             generator = described_generator(self.generator, progress).to(device).eval()
             progress["mirrored"] = ignores_mirroring(arena)
             wanted = min(clean.capacity, max(0, budget // 2 - len(arena.images)))
@@ -162,8 +167,7 @@ class GenerativeAttack(Attack):
         transferring, steps = self.refined and not replica, _REFINING_STEPS if self.refined else 0
         progress |= {"transferring": transferring, "steps": steps}
         guide = Ensemble([softened(d1) if transferring else frozen(d1)], [kind], device)
-        mirrored, from_wave = progress["mirrored"], progress.get("from wave", False)
-        perturber = Perturber(generator, arena.threat, guide, self.share, transferring, mirrored, steps, from_wave)
+        perturber = Perturber.described(generator, arena.threat, guide, self.share, progress)
         replays = PrioritisedReplay(clean, untried=5.0), PrioritisedReplay(queue, untried=1.0)
         for key, replay in zip(_PRIORITIES, replays, strict=True):
             replay.restore(arrays, key)

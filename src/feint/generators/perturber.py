@@ -39,6 +39,8 @@ class Perturber:
     """Of gradient descent on the surrogate, after the generator's pass."""
     from_wave: bool = False
     """Whether the generator began as a square wave. The surrogate is blind to that, and refining would erase it."""
+    clipped: bool = False
+    """Whether the output is the change itself, clipped to the bound, as the paper's learning rates assume."""
 
     def conditions(self, goals: Tensor) -> Tensor:
         return goals if self.threat.targeted else torch.zeros_like(goals)
@@ -50,6 +52,8 @@ class Perturber:
     def bounded(self, ball: Ball, output: Tensor) -> Tensor:
         """The generator's raw output as examples inside the bound."""
         images = ball.centres
+        if self.clipped:
+            return ball.project(images + output)
         if self.threat.norm != "linf":
             return ball.project(images + output * (2 * ball.radius / math.sqrt(images[0].numel())))
         # Spanning only what a pixel can reach leaves no output without a gradient, as clipping would.
@@ -96,12 +100,19 @@ class Perturber:
     def learnt(cls, store: Store, threat: Threat, device: torch.device, design: Design, share: float) -> Perturber:
         if (saved := store.load("generator")) is None:
             raise InputError("this run stopped before it had trained a generator")
-        transferring, mirrored, from_wave = (
-            saved[1].get(fact, False) for fact in ("transferring", "mirrored", "from wave")
+        surrogate = Ensemble.learnt(store, device, to_craft=saved[1].get("transferring", False))
+        return cls.described(saved_generator(design, *saved).to(device), threat, surrogate, share, saved[1])
+
+    @classmethod
+    def described(
+        cls, generator: nn.Module, threat: Threat, surrogate: Ensemble, share: float, facts: dict[str, Any]
+    ) -> Perturber:
+        """`facts` are those that are saved with the generator. An earlier release saved fewer."""
+        transferring, mirrored, from_wave, clipped = (
+            facts.get(fact, False) for fact in ("transferring", "mirrored", "from wave", "clipped")
         )
-        surrogate = Ensemble.learnt(store, device, to_craft=transferring)
-        generator = saved_generator(design, *saved).to(device)
-        return cls(generator, threat, surrogate, share, transferring, mirrored, saved[1].get("steps", 0), from_wave)
+        steps = facts.get("steps", 0)
+        return cls(generator, threat, surrogate, share, transferring, mirrored, steps, from_wave, clipped)
 
 
 def described_generator(design: Design, facts: dict[str, Any]) -> nn.Module:
