@@ -71,6 +71,14 @@ def _auto(case: str, target: str, threat: dict, each: int) -> Experiment:
     return replace(auto, pool=Scaled(32, 5000, 5000))
 
 
+def _published(case: str, target: str, threat: dict, preset: str, full_queries: int) -> Experiment:
+    """At `cpu` scale, the pool's own answers and as many passes of queries as fit in an hour."""
+    d1, pool, asked = ("resnet18", 20_000, 121_000) if preset == "cifar10" else ("cnn", 10_000, 41_000)
+    queries = Scaled(14, asked, full_queries)
+    published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
+    return replace(published, pool=Scaled(4, pool, 20_000))
+
+
 def _at_equal_means(case: str, target: str, threat: dict, *, photographs: bool) -> Iterator[Experiment]:
     """One surrogate network and one budget. DaST has no `effort`, so they are chosen to cost it the same arithmetic."""
     network, budget, replay = ("backbone", 5000, 0) if photographs else ("cnn", 20_000, 2)
@@ -104,10 +112,7 @@ def _linf_case(case: str, target: str, threat: dict, queries: Scaled, auto: int,
     yield replace(ddsg, recrafts=_OTHER_ENDINGS, wider=wider, pictured=True)
     if case == "cifar10-untargeted":
         yield replace(_trained(f"{case}-no-wave", target, threat, "ddsg", queries, wave=False), recrafts=_ONCE)
-    # The pool's own answers, and as many passes of queries as fit in an hour.
-    d1, pool, asked = ("resnet18", 20_000, 121_000) if preset == "cifar10" else ("cnn", 10_000, 41_000)
-    published = _trained(f"{case}-published", target, threat, "ddsg", queries, preset=preset, d1=d1)
-    yield replace(published, pool=Scaled(4, pool, 20_000), queries=Scaled(14, asked, queries.full))
+    yield _published(case, target, threat, preset, queries.full)
     yield from _at_equal_means(case, target, threat, photographs=preset == "cifar10")
     yield _auto(case, target, threat, auto)
     yield _white_box(case, target, threat)
@@ -136,6 +141,7 @@ def _table_6() -> Iterator[Experiment]:
     d1 = Scaled("smooth", "smooth", "auto")
     ddsg = _trained("mnist-d-ddsg", "mnist_d", threat, "ddsg", Scaled(100, 1_431_000, 1_431_000), effort=effort, d1=d1)
     yield replace(ddsg, images=images, recrafts=_ONCE)
+    yield _published("mnist-d", "mnist_d", threat, "mnist-l2", ddsg.queries.full)
     yield _auto("mnist-d", "mnist_d", threat, 100)
     yield replace(_white_box("mnist-d", "mnist_d", threat), images=images)
 

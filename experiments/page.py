@@ -19,6 +19,7 @@ _NOT_RUN = "not run"
 _OF_EXAMPLES = ("median L2", "SSIM")
 """These are kept for an experiment's own examples, and not for its recrafts."""
 _REFINED = {experiment.name for experiment in ddsg_paper.EXPERIMENTS if "once" in experiment.recrafts}
+_PUBLISHED = {experiment.name for experiment in ddsg_paper.EXPERIMENTS if experiment.name.endswith("-published")}
 
 Row = list[str]
 
@@ -33,11 +34,14 @@ def _record(name: str) -> dict | None:
 
 
 def _counts(name: str, column: str) -> tuple[float, int] | None:
-    """A name may be EXPERIMENT/RECRAFT. A column is `success`, `wider`, `conditional` or a key of the surrogates."""
+    """A name may be EXPERIMENT/RECRAFT.
+
+    A column is `success`, `wider success`, `conditional` or a key of the surrogates.
+    """
     experiment, _, recraft = name.partition("/")
     if (record := _record(experiment)) is None:
         return None
-    if column == "wider":
+    if column == "wider success":
         return record["wider"][recraft or "refined"], record["wider"]["attacked"]
     if column == "success":
         endings = record["recrafted"] | {"": record["broken"]}
@@ -52,7 +56,7 @@ def _cell(name: str, column: str = "success") -> str:
     """A column is one that `_counts` takes, or a key of the record."""
     if (record := _record(name.partition("/")[0])) is None:
         return _NOT_RUN
-    if column in record and column != "wider":
+    if column in record:
         if "/" in name and column in _OF_EXAMPLES:
             return ""
         return {int: "{:,}", float: "{:.2f}"}.get(type(record[column]), "–").format(record[column])
@@ -74,14 +78,16 @@ def _case_name(case: str) -> str:
 
 def _claim(title: str, figure: float, name: str, column: str = "success") -> str:
     """A row of the first table. A generator is judged by its one pass, as in its paper."""
-    verdict, refined = "", ""
-    if name in _REFINED and column in ("success", "wider"):
+    verdict, refined, published = "", "", ""
+    if (own := name.replace("-ddsg", "-published")) in _PUBLISHED:
+        published = _cell(own, column.removeprefix("wider "))
+    if name in _REFINED and column.endswith("success"):
         name, refined = f"{name}/once", _cell(name, column)
     if counts := _counts(name, column):
         (count, total), share = counts, figure / 100
         is_near = share <= wilson_interval(round(count), total)[1]
         verdict = "yes" if count >= share * total else "within the noise" if is_near else "**no**"
-    return f"| {title} | {_paper(figure)} | {_cell(name, column)} | {verdict} | {refined} |"
+    return f"| {title} | {_paper(figure)} | {_cell(name, column)} | {verdict} | {refined} | {published} |"
 
 
 def _table_3() -> str:
@@ -112,7 +118,8 @@ def _success_table(*cases: str) -> str:
             ends = dict.fromkeys(f"{end:.{int(end < 10)}f}" for end in queries[:: max(1, len(queries) - 1)])
             yield [title, *(_success_cell(case, method) for case in cases), "–".join(ends)]
             if method in ("ddsg/once", "ddsg") and cases[0].startswith("mnist"):
-                yield ["The same, on 1,000 images", *(_cell(f"{case}-{method}", "wider") for case in cases), ""]
+                wider = (_cell(f"{case}-{method}", "wider success") for case in cases)
+                yield ["The same, on 1,000 images", *wider, ""]
 
     return _table(["Method", *map(_case_name, cases), "Queries, in thousands"], rows())
 
